@@ -1,0 +1,56 @@
+"""Pick the best download host or DNS resolver among those reachable now."""
+
+from importlib import import_module
+from typing import Any
+
+from peerpick import policies
+from peerpick.errors import (
+    AllPeersFailed,
+    Blame,
+    BudgetExhausted,
+    DeadlineExceeded,
+    LeaseSettled,
+    Miss,
+    NoPeerAwake,
+    PeerFailed,
+    PeerpickError,
+    PeersBusy,
+    Suspect,
+)
+from peerpick.health import Backoff
+from peerpick.lease import Lease
+from peerpick.picker import Picker
+from peerpick.ranking import Standing
+from peerpick.regret.live import Regret
+from peerpick.roster import State
+
+__all__ = [
+    "AllPeersFailed",
+    "Backoff",
+    "Blame",
+    "BudgetExhausted",
+    "DeadlineExceeded",
+    "Lease",
+    "LeaseSettled",
+    "Miss",
+    "NoPeerAwake",
+    "PeerFailed",
+    "PeerpickError",
+    "PeersBusy",
+    "Picker",
+    "Regret",
+    "Standing",
+    "State",
+    "Suspect",
+    "policies",
+]
+
+# What needs a heavy library is imported on first use: a name, and the module that holds it.
+_LAZY = {"metrics": "peerpick.metrics"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module 'peerpick' has no attribute {name!r}")
+    module = import_module(_LAZY[name])
+    return module if _LAZY[name] == f"peerpick.{name}" else getattr(module, name)

@@ -1,0 +1,141 @@
+"""What is known about each peer and about the pool. The pool writes it; everyone may read it."""
+
+from collections.abc import Collection, Hashable
+from dataclasses import dataclass, field
+from math import inf
+
+from peerpick.budgets import SpendBudget
+from peerpick.health import Health
+from peerpick.latency import LatencyModel, PoolLatency
+from peerpick.outcome import CUT_SHORT, FAILURE, SUCCESS, Ending
+
+# Failure and miss rates look back over about this many attempts.
+_RATE_MEMORY = 500
+
+
+@dataclass(slots=True)
+class PoolEstimates:
+    """The facts that all of a picker's peers share. A policy sees them as `self.pool`."""
+
+    timeout: float
+    reward_scale: float
+    extra: float
+    """The duplicates that `race` may send per request."""
+    budget: SpendBudget | None = None
+    picks: int = 0
+    """Leases issued before this one."""
+    serial: int = 0
+    """The number of the newest lease or observation."""
+    now: float = 0.0
+    """The picker's clock, as of the pick or outcome in hand."""
+    request_size: float | None = None
+    """The size of the request being placed, if the caller gave it."""
+    mean_reward: float = 0.5
+    rewards: int = 0
+    latency: PoolLatency = field(default_factory=PoolLatency)
+    known: dict["PeerRecord", None] = field(default_factory=dict)
+    """The peers that have ever answered. In a large swarm they are few."""
+
+    def reward_for(self, latency: float, ending: Ending = SUCCESS) -> float:
+        earned = 1 - latency / self.reward_scale if latency < self.reward_scale else 0.0
+        if ending is SUCCESS:
+            return earned
+        if ending is FAILURE:
+            return 0.0
+        # Skipping the update would not be neutral: to a policy that sums gains it means a reward
+        # of 0, and to one that sums losses a reward of 1.
+        return min(earned, self.mean_reward) if ending is CUT_SHORT else self.mean_reward
+
+    def known_among(self, awake: Collection["PeerRecord"]) -> list["PeerRecord"]:
+        if len(awake) < len(self.known):
+            return [record for record in awake if record in self.known]
+        return [record for record in self.known if record in awake]
+
+    def count_reward(self, reward: float) -> None:
+        if self.rewards < _RATE_MEMORY:
+            self.rewards += 1
+        self.mean_reward += (reward - self.mean_reward) / self.rewards
+
+
+class PeerRecord:
+    """One peer's counts, health and latency. Records hash by identity, so they make cheap keys."""
+
+    __slots__ = (
+        "endings",
+        "health",
+        "in_flight",
+        "latency",
+        "limit",
+        "member",
+        "number",
+        "observations",
+        "peer",
+        "picks",
+        "plays",
+        "pool",
+        "quiet_since",
+        "recent_attempts",
+        "recent_failures",
+        "recent_misses",
+        "told_to_sleep",
+        "total_reward",
+    )
+
+    def __init__(self, peer: Hashable, number: int, pool: PoolEstimates) -> None:
+        self.peer = peer
+        self.number = number
+        """Peers are numbered as they join, and a number is never reused."""
+        self.pool = pool
+        self.member = True
+        self.told_to_sleep = False
+        self.limit: float = inf
+        self.in_flight = 0
+        self.quiet_since: float | None = None
+        """When the first attempt since its last answer went out, while any is in flight."""
+        self.picks = 0
+        self.endings: dict[Ending, int] = {}
+        self.plays: float = 0
+        """Leases, counted when issued, plus what probes observed."""
+        self.observations: float = 0
+        """Plays whose reward is known."""
+        self.total_reward = 0.0
+        self.recent_attempts = 0.0
+        self.recent_failures = 0.0
+        self.recent_misses = 0.0
+        self.latency = LatencyModel(pool.latency)
+        self.health = Health()
+
+    def __repr__(self) -> str:
+        return f"PeerRecord({self.peer!r})"
+
+    @property
+    def mean_reward(self) -> float:
+        """The mean over all observations; the pool's mean while there are none."""
+        return self.total_reward / self.observations if self.observations else self.pool.mean_reward
+
+    def idle_cost(self) -> float:
+        return self.cost(None, 0)
+
+    def cost(self, size: float | None = None, load: int | None = None) -> float:
+        """The expected cost of one more attempt, by default at the peer's present load."""
+        mean = self.latency.mean(self.in_flight if load is None else load, size)
+        if self.recent_failures:
+            mean += max(self.pool.timeout, mean) * self.failure_rate
+        return mean
+
+    @property
+    def doubtful(self) -> bool:
+        """Whether it has never answered, or has been backed off since it last did."""
+        return not self.latency.answers or self.health.sleeps > 0
+
+    @property
+    def failure_rate(self) -> float:
+        # Shrunk towards 0: one early failure, priced at a whole timeout, would bury a good peer.
+        failures = self.recent_failures
+        return failures * failures / ((failures + 0.5) * (self.recent_attempts + 10))
+
+    def count_attempt(self, *, failed: bool = False, missed: bool = False) -> None:
+        keep = 1 - 1 / _RATE_MEMORY
+        self.recent_attempts = self.recent_attempts * keep + 1
+        self.recent_failures = self.recent_failures * keep + failed
+        self.recent_misses = self.recent_misses * keep + missed

@@ -1,0 +1,78 @@
+"""What each ending teaches about a peer: its latency, its failure rate and its health."""
+
+from random import Random
+
+from peerpick.estimates import PeerRecord, PoolEstimates
+from peerpick.health import Backoff
+from peerpick.outcome import CUT_SHORT, FAILURE, MISS, SUCCESS, Outcome
+from peerpick.roster import Roster
+
+# An attempt is overdue this many deviations above its peer's usual latency.
+_OVERDUE = 1.5
+
+
+class Learner:
+    """The one writer of estimates and health. The pool calls it under its lock."""
+
+    def __init__(self, pool: PoolEstimates, roster: Roster, backoff: Backoff, rng: Random) -> None:
+        self._pool = pool
+        self._roster = roster
+        self._backoff = backoff
+        self._rng = rng
+
+    def learn(self, record: PeerRecord, outcome: Outcome, serial: int, load: int) -> None:
+        """Take in attempt number `serial`, which started beside `load` others at its peer."""
+        pool, health, ending = self._pool, record.health, outcome.ending
+        record.observations += 1
+        record.total_reward += outcome.reward
+        if ending is SUCCESS:
+            pool.count_reward(outcome.reward)
+            record.latency.answered(outcome.latency, load, outcome.size, pool.picks)
+            pool.known[record] = None
+            record.count_attempt()
+            record.quiet_since = None
+            health.answered(serial)
+        elif ending is FAILURE:
+            pool.count_reward(0.0)
+            self.blame(record, serial)
+        elif ending is MISS:
+            record.count_attempt(missed=True)
+            record.quiet_since = None
+            health.answered(serial)
+        elif ending is CUT_SHORT:
+            # Once a peer is under suspicion, outlasting its usual latency is late enough.
+            margin = 0.0 if health.silences or health.sleeps else _OVERDUE
+            overdue = record.latency.overdue(outcome.latency, margin, load, outcome.size)
+            record.latency.outlasted(outcome.latency, load, outcome.size, pool.picks)
+            if overdue and health.stayed_silent(serial, pool.serial):
+                self._back_off(record, "overdue attempts went unanswered")
+
+    def blame(self, record: PeerRecord, serial: int) -> None:
+        health = record.health
+        # An outage is health's business. The failure rate counts each run of failures once.
+        if not health.failures:
+            record.count_attempt(failed=True)
+        if health.failed(serial):
+            self._back_off(record, "attempts failed in a row")
+
+    def probed(self, record: PeerRecord, *, answered: bool) -> None:
+        if answered:
+            record.health.answered(self._pool.serial)
+        else:
+            self.blame(record, self._pool.serial)
+
+    def take_back(self, record: PeerRecord, success: Outcome) -> None:
+        record.total_reward -= success.reward
+        record.count_attempt(failed=True)
+        record.health.sent_bad_data(self._pool.serial)
+        self._back_off(record, "it sent bad data")
+
+    def pause(self, record: PeerRecord, seconds: float) -> None:
+        until = max(record.health.paused_until, self._pool.now + seconds)
+        record.health.paused_until = until
+        self._roster.review_at(until, record.peer)
+
+    def _back_off(self, record: PeerRecord, reason: str) -> None:
+        until = self._pool.now + self._backoff.seconds(record.health.sleeps, self._rng)
+        record.health.back_off(reason, until, self._pool.serial)
+        self._roster.review_at(until, record.peer)

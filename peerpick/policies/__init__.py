@@ -1,0 +1,56 @@
+"""Policies: one algorithm a file, behind the protocol in `base`."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from peerpick.estimates import PeerRecord
+from peerpick.outcome import Ending, Outcome
+from peerpick.policies.base import Awake, Choice, Policy
+
+if TYPE_CHECKING:
+    from peerpick.policies.auer import Auer
+    from peerpick.policies.exp4 import Exp4
+    from peerpick.policies.exp4_ix import Exp4IX
+    from peerpick.policies.sleeping_exp3 import SleepingExp3
+
+__all__ = [
+    "NAMES",
+    "Auer",
+    "Awake",
+    "Choice",
+    "Ending",
+    "Exp4",
+    "Exp4IX",
+    "Outcome",
+    "PeerRecord",
+    "Policy",
+    "SleepingExp3",
+    "resolve",
+]
+
+# Each policy lives in the module of its name, which is imported on first use: some need numpy.
+NAMES = {
+    "auer": "Auer",
+    "exp4": "Exp4",
+    "exp4-ix": "Exp4IX",
+    "sleeping-exp3": "SleepingExp3",
+}
+
+
+def resolve(policy: str | Policy) -> Policy:
+    """Make the policy of that name with its default settings; pass an instance through."""
+    if isinstance(policy, Policy):
+        return policy
+    if not isinstance(policy, str):
+        raise TypeError(f"policy must be a name or an instance of Policy, not {policy!r}")
+    if policy not in NAMES:
+        raise ValueError(f"unknown policy {policy!r}; choose from {', '.join(NAMES)}")
+    made: Policy = __getattr__(NAMES[policy])()
+    return made
+
+
+def __getattr__(class_name: str) -> Any:
+    for name, known in NAMES.items():
+        if known == class_name:
+            return getattr(import_module(f"{__name__}.{name.replace('-', '_')}"), class_name)
+    raise AttributeError(f"module {__name__!r} has no attribute {class_name!r}")

@@ -1,0 +1,78 @@
+"""Exp3 with one weight per peer, played in proportion among the awake.
+
+It suits any number of peers. It competes with each single peer over the rounds when that peer is
+awake, which is weaker than competing with orderings.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from peerpick.checks import count, positive
+from peerpick.estimates import PeerRecord
+from peerpick.outcome import Outcome
+from peerpick.policies.base import Awake, Choice, Policy
+from peerpick.policies.weights import (
+    draw,
+    horizon_for,
+    implicit_exploration_rate,
+    saved_numbers,
+    softmax,
+)
+
+
+class SleepingExp3(Policy):
+    """`eta` is the learning rate; by default it follows from `horizon`, or the picks so far."""
+
+    def __init__(self, eta: float | None = None, horizon: int | None = None) -> None:
+        self.eta = None if eta is None else positive("eta", eta)
+        self.horizon = None if horizon is None else count("horizon", horizon)
+        self._scores: dict[PeerRecord, float] = {}
+
+    def _rate(self) -> float:
+        horizon = horizon_for(self.pool.picks, self.horizon)
+        return self.eta or implicit_exploration_rate(len(self._scores), horizon)
+
+    def start_from(self, log_weights: Mapping[PeerRecord, float]) -> None:
+        """Take over from another policy, with these peers weighted so."""
+        self._scores = dict(log_weights)
+        rate = self._rate()
+        self._scores = {record: weight / rate for record, weight in log_weights.items()}
+
+    def choose_one(self, awake: Awake) -> Choice:
+        rate, records = self._rate(), list(awake)
+        probabilities = softmax([rate * self._scores[record] for record in records])
+        chosen = draw(probabilities, self.rng)
+        return Choice(records[chosen], probabilities[chosen], (records, rate))
+
+    def learn(self, record: PeerRecord, outcome: Outcome, choice: Choice | None) -> None:
+        if choice is not None:
+            self.charge(choice, 1 - outcome.reward)
+
+    def retract(self, record: PeerRecord, success: Outcome, choice: Choice | None) -> None:
+        if choice is not None:
+            self.charge(choice, success.reward)
+
+    def charge(self, choice: Choice, loss: float) -> None:
+        records, rate = choice.memo
+        estimate = loss / (choice.probability + rate / 2)
+        self._scores[choice.record] -= estimate
+        # Handing the policy's own loss back to all who were awake keeps a peer from gaining rank
+        # just by sleeping through losses.
+        refund = estimate * choice.probability
+        for record in records:
+            if record in self._scores:
+                self._scores[record] += refund
+
+    def joined(self, record: PeerRecord) -> None:
+        self._scores[record] = 0.0
+
+    def left(self, record: PeerRecord) -> None:
+        del self._scores[record]
+
+    def dump(self, records: Sequence[PeerRecord]) -> Any:
+        return [self._scores[record] for record in records]
+
+    def load(self, records: Sequence[PeerRecord | None], state: Any, trust: float) -> None:
+        for record, score in zip(records, saved_numbers(state, len(records)), strict=True):
+            if record is not None:
+                self._scores[record] = score * trust

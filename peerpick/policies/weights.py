@@ -1,0 +1,45 @@
+"""What the exponential-weights policies share."""
+
+from collections.abc import Sequence
+from math import exp, isfinite, lgamma, sqrt
+from random import Random
+from typing import Any
+
+
+def softmax(log_weights: Sequence[float]) -> list[float]:
+    peak = max(log_weights)
+    weights = [exp(log_weight - peak) for log_weight in log_weights]
+    total = sum(weights)
+    return [weight / total for weight in weights]
+
+
+def draw(probabilities: Sequence[float], rng: Random) -> int:
+    return rng.choices(range(len(probabilities)), probabilities)[0]
+
+
+def horizon_for(rounds: int, horizon: int | None) -> int:
+    """The given horizon until it is outlived, and otherwise the next power of two.
+
+    The learning rate falls as this grows. Policies therefore keep unscaled sums and apply the
+    current rate to all of them: weight earned at an older, larger rate would take so long to
+    overturn that regret grew linearly once the best peer changed.
+    """
+    return horizon if horizon is not None and rounds <= horizon else 1 << rounds.bit_length()
+
+
+def log_orderings(peers: int) -> float:
+    return lgamma(peers + 1)
+
+
+def implicit_exploration_rate(peers: int, horizon: int) -> float:
+    """η = √(2·ln n! / (nT))."""
+    return sqrt(2 * log_orderings(max(peers, 2)) / (max(peers, 2) * horizon))
+
+
+def saved_numbers(saved: Any, length: int) -> list[float]:
+    """Check a list of numbers from a policy's saved state."""
+    if not isinstance(saved, list) or len(saved) != length:
+        raise ValueError(f"expected a list of {length} numbers")
+    if not all(isinstance(number, int | float) and isfinite(number) for number in saved):
+        raise ValueError("expected finite numbers")
+    return saved

@@ -1,0 +1,130 @@
+"""The live estimate of regret, for any policy, in bounded memory.
+
+A picker never sees what the peers it did not ask would have cost, so it plugs in its estimates:
+
+    best ordering ≈ Σ the best awake peer's estimate at each pick + the price of keeping one order
+
+The sum is kept in full. The price is nothing while the peers keep their ranks, and is worked out on
+demand from an evenly spaced sample of the picks.
+"""
+
+from collections import Counter
+from collections.abc import Collection
+from copy import copy
+from dataclasses import dataclass
+from heapq import nsmallest
+from math import inf, nan
+
+from peerpick.estimates import PeerRecord, PoolEstimates
+from peerpick.outcome import CUT_SHORT, FAILURE, SUCCESS, Outcome
+
+_MOST_SAMPLES = 128
+_PEERS_PER_SAMPLE = 64
+_SHORTLIST = 8
+# These keep an estimate to a few milliseconds.
+_MOST_CONTENDERS = 48
+_EXACT_LIMIT = 10
+
+
+@dataclass(frozen=True, slots=True)
+class Regret:
+    """Seconds, over the picks that ended in a success, a failure or being cut short."""
+
+    cost: float
+    """What was paid. A failure costs the picker's timeout."""
+    best_ordering_cost: float
+    """An estimate of what the best fixed ordering would have paid."""
+    picks: int
+    best_awake_cost: float
+    """An estimate of what the best awake peer at each pick would have cost. It is never revised."""
+
+    @property
+    def total(self) -> float:
+        """The estimated regret. It is negative when following changes beat every fixed ordering."""
+        return self.cost - self.best_ordering_cost
+
+    @property
+    def per_pick(self) -> float:
+        return self.total / self.picks if self.picks else 0.0
+
+
+class LiveRegret:
+    def __init__(self) -> None:
+        self.paid = 0.0
+        self.best_awake = 0.0
+        self.picks = 0
+        self._rounds = 0
+        self._shortlist: list[PeerRecord] = []
+        self._shortlist_expires = 0
+        self._samples: list[dict[int, float]] = []
+        self._stride = 8
+
+    def benchmark(self, awake: Collection[PeerRecord], pool: PoolEstimates) -> float:
+        """The estimated cost of the best awake peer; infinite if none has ever answered."""
+        self._rounds += 1
+        if not self._rounds % self._stride:
+            self._sample(awake, pool)
+        if self._rounds >= self._shortlist_expires:
+            self._shortlist = nsmallest(_SHORTLIST, pool.known, key=PeerRecord.idle_cost)
+            self._shortlist_expires = self._rounds + min(4 * len(pool.known), self._rounds // 4)
+        best = inf
+        for record in self._shortlist:
+            if record in awake and not record.health.sleeps:
+                cost = record.cost(pool.request_size)
+                if cost < best:
+                    best = cost
+                if not record.in_flight:
+                    break
+        return best if best < inf else self.benchmarks(awake, pool, 1)[0]
+
+    def benchmarks(self, awake: Collection[PeerRecord], pool: PoolEstimates, k: int) -> list[float]:
+        """The same for the best `k`."""
+        costs = nsmallest(k, (record.cost(pool.request_size) for record in _trusted(awake, pool)))
+        return costs + [inf] * (k - len(costs))
+
+    def charge(self, outcome: Outcome, benchmark: float, timeout: float) -> None:
+        ending, cost = outcome.ending, outcome.latency
+        if ending is FAILURE:
+            cost = max(cost, timeout)
+        elif ending is CUT_SHORT:
+            benchmark = min(benchmark, cost)  # The best peer would have been cut short too.
+        elif ending is not SUCCESS:
+            return
+        self.picks += 1
+        self.paid += cost
+        self.best_awake += benchmark if benchmark < inf else cost
+
+    def copy(self) -> "LiveRegret":
+        """A copy to `estimate` from, outside the pool's lock."""
+        twin = copy(self)
+        twin._samples = self._samples.copy()
+        return twin
+
+    def estimate(self) -> Regret:
+        best_ordering = self.best_awake + self._price_of_one_order() * self.picks
+        return Regret(self.paid, best_ordering, self.picks, self.best_awake)
+
+    def _sample(self, awake: Collection[PeerRecord], pool: PoolEstimates) -> None:
+        costs = [(record.cost(), record.number) for record in _trusted(awake, pool)]
+        self._samples.append({peer: cost for cost, peer in nsmallest(_PEERS_PER_SAMPLE, costs)})
+        if len(self._samples) == _MOST_SAMPLES:
+            del self._samples[::2]
+            self._stride *= 2
+
+    def _price_of_one_order(self) -> float:
+        """Per pick, how much more the best ordering costs than the best awake peer."""
+        leaders = Counter(peer for sample in self._samples for peer in list(sample)[:2])
+        if len({next(iter(sample)) for sample in self._samples if sample}) < 2:
+            return 0.0
+        from peerpick.regret.hindsight import (
+            best_ordering,
+        )  # It needs numpy, which is slow to load.
+
+        contenders = [peer for peer, _ in leaders.most_common(_MOST_CONTENDERS)]
+        costs = [[sample.get(peer, nan) for peer in contenders] for sample in self._samples]
+        best = best_ordering(costs, _EXACT_LIMIT)
+        return (best.cost - best.floor) / len(self._samples)
+
+
+def _trusted(awake: Collection[PeerRecord], pool: PoolEstimates) -> list[PeerRecord]:
+    return [record for record in pool.known_among(awake) if not record.health.sleeps]

@@ -1,0 +1,14 @@
+"""Text from users and servers, made safe to show."""
+
+import re
+
+# User information runs to the last "@" before the path, and a query may carry a signed token.
+_USER_INFO = re.compile(r"(^|://|[\s'\"(])[^\s/'\"(]*@")
+_QUERY = re.compile(r"(://[^\s?#]*)[?#][^\s'\"]*")
+_RAW_PASSWORD = re.compile(r"://[^/:@]*:(?!\d+(?:/|$))\S*@")
+
+
+def redact(text: object) -> str:
+    """`text` without the credentials of any URL in it, and with control characters escaped."""
+    shown = _QUERY.sub(r"\1", _USER_INFO.sub(r"\1", _RAW_PASSWORD.sub("://", str(text))))
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in shown)
