@@ -56,7 +56,7 @@ class Picker(Generic[P]):
     def __init__(
         self,
         peers: Iterable[P] = (),
-        policy: str | Policy = "auer",
+        policy: str | Policy = "adaptive",
         *,
         timeout: float = 5.0,
         seed: int | None = None,

@@ -8,6 +8,7 @@ from peerpick.outcome import Ending, Outcome
 from peerpick.policies.base import Awake, Choice, Policy
 
 if TYPE_CHECKING:
+    from peerpick.policies.adaptive import Adaptive
     from peerpick.policies.auer import Auer
     from peerpick.policies.exp4 import Exp4
     from peerpick.policies.exp4_ix import Exp4IX
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "NAMES",
+    "Adaptive",
     "Auer",
     "Awake",
     "Choice",
@@ -30,6 +32,7 @@ __all__ = [
 
 # Each policy lives in the module of its name, which is imported on first use: some need numpy.
 NAMES = {
+    "adaptive": "Adaptive",
     "auer": "Auer",
     "exp4": "Exp4",
     "exp4-ix": "Exp4IX",

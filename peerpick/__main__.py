@@ -1,0 +1,3 @@
+from peerpick.cli import main
+
+main()

@@ -1,0 +1,21 @@
+"""A simulated network of flapping hosts, in virtual time or on real sockets."""
+
+from pathlib import Path
+
+from simnet import world
+from simnet.clock import run_virtual
+from simnet.http import HttpNetwork
+from simnet.network import Network
+from simnet.scenario import Scenario, ScenarioError, load, parse
+
+__all__ = ["Scenario", "ScenarioError", "load", "parse", "run_virtual", "serve", "simulate"]
+
+
+def serve(scenario: str | Path | Scenario, seed: int = 0) -> HttpNetwork:
+    """A scenario's hosts as HTTP servers on loopback, for `async with`. See its `urls`."""
+    return HttpNetwork(world.build(load(scenario), seed).hosts)
+
+
+def simulate(scenario: str | Path | Scenario, seed: int = 0) -> Network:
+    """The same hosts with no sockets, for `async with` under `run_virtual`."""
+    return Network(world.build(load(scenario), seed).hosts)

@@ -1,0 +1,124 @@
+"""Playing a world's requests through real pickers, on either back end."""
+
+import asyncio
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from math import nan
+
+import numpy as np
+
+from peerpick import PeerFailed, PeerpickError, Picker
+from peerpick.policies import Policy
+from simnet.host import Host, Status
+from simnet.network import Network
+from simnet.truth import Log
+from simnet.world import World
+
+
+@dataclass(frozen=True)
+class Player:
+    """A policy, and how a client uses it."""
+
+    policy: str | Callable[[], Policy]
+    race: bool = False
+    reward_scale: float | None = None
+
+
+class Driver:
+    """Each client has a picker of its own, and the clients take the requests in turn."""
+
+    def __init__(self, world: World, network: Network, player: Player, name: str = "sim") -> None:
+        self._world = world
+        self._network = network
+        self._race = player.race
+        self.pickers: list[Picker[str]] = [
+            Picker(
+                policy=player.policy if isinstance(player.policy, str) else player.policy(),
+                timeout=world.timeout,
+                seed=world.seed * world.clients + client,
+                clock=network.now,
+                name=name,
+                reward_scale=player.reward_scale,
+            )
+            for client in range(world.clients)
+        ]
+        requests = len(world.arrivals)
+        self._sizes = [0.0] * requests if world.sizes is None else world.sizes.tolist()
+        self._started, self._waited = [nan] * requests, [nan] * requests
+        self._penalty, self._failed = [0.0] * requests, [False] * requests
+        self._first_host = [""] * requests
+        self._attempts = 0
+        for host in world.hosts:
+            host.keep_history()
+            self._tell(host, host.status(0.0))
+
+    async def run(self) -> Log:
+        world = self._world
+        async with asyncio.TaskGroup() as group:
+            heralds = [group.create_task(self._announce(host)) for host in world.hosts]
+            async with asyncio.TaskGroup() as requests:
+                if world.concurrency is None:
+                    for number, arrival in enumerate(world.arrivals.tolist()):
+                        await asyncio.sleep(arrival - self._network.now())
+                        requests.create_task(self._request(number))
+                else:
+                    numbers = iter(range(len(world.arrivals)))
+                    for _ in range(world.concurrency):
+                        requests.create_task(self._one_after_another(numbers))
+            for herald in heralds:
+                herald.cancel()
+        return self.log()
+
+    def log(self) -> Log:
+        """What has happened so far."""
+        waited = np.array(self._waited)
+        return Log(
+            started=np.array(self._started),
+            waited=waited,
+            cost=waited + self._penalty,
+            failed=np.array(self._failed),
+            first_host=self._first_host,
+            attempts=self._attempts,
+        )
+
+    async def _one_after_another(self, numbers: Iterator[int]) -> None:
+        for number in numbers:
+            await self._request(number)
+            if self._failed[number]:
+                await asyncio.sleep(self._world.timeout / 100)  # It may have taken no time at all.
+
+    async def _request(self, number: int) -> None:
+        network, size = self._network, self._sizes[number]
+        picker, task = self.pickers[number % len(self.pickers)], asyncio.current_task()
+
+        async def fetch(name: str) -> None:
+            self._attempts += 1
+            self._first_host[number] = self._first_host[number] or name
+            began = network.now()
+            try:
+                await network.fetch(name, number, size)
+            except (OSError, PeerFailed):
+                # A failure costs a whole timeout, unless it was a duplicate that nobody waited for.
+                if asyncio.current_task() is task:
+                    self._penalty[number] += picker.timeout - (network.now() - began)
+                raise
+
+        started = self._started[number] = network.now()
+        try:
+            await (picker.race if self._race else picker.call)(fetch, size=size or None)
+        except PeerpickError:
+            self._failed[number] = True
+        self._waited[number] = network.now() - started
+
+    async def _announce(self, host: Host) -> None:
+        async for status in self._network.changes(host):
+            self._tell(host, status)
+
+    def _tell(self, host: Host, status: Status) -> None:
+        for picker in self.pickers:
+            if status is Status.ABSENT:
+                picker.remove(host.name)
+                continue
+            picker.add(host.name)
+            if self._world.announce:
+                (picker.wake if status is Status.UP else picker.sleep)(host.name)

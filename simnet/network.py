@@ -1,0 +1,64 @@
+"""What both back ends offer, and the virtual one."""
+
+import asyncio
+from collections.abc import AsyncIterator, Iterable
+from itertools import count
+from typing import Self
+
+from peerpick import PeerFailed
+from simnet.host import Fate, Host, Status
+
+
+class Network:
+    """Hosts on the running loop's clock, with no sockets. Time starts on entering the block."""
+
+    def __init__(self, hosts: Iterable[Host]) -> None:
+        self.hosts = {host.name: host for host in hosts}
+
+    async def __aenter__(self) -> Self:
+        self._loop = asyncio.get_running_loop()
+        self._epoch = self._loop.time()
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        pass
+
+    def now(self) -> float:
+        return self._loop.time() - self._epoch
+
+    async def fetch(self, name: str, request: int | None = None, size: float = 0) -> None:
+        """Ask one host for `size` bytes. Raises `OSError` or `PeerFailed`, or never returns."""
+        host, now = self.hosts[name], self.now()
+        fate, seconds = host.respond(now, request)
+        if fate is Fate.ANSWER:
+            return await asyncio.sleep(seconds + host.transmit(now, size) if size else seconds)
+        if fate is Fate.LOST:
+            await asyncio.Event().wait()
+        await asyncio.sleep(seconds)
+        if fate is Fate.REFUSED:
+            raise ConnectionRefusedError(f"{name} refused the connection")
+        raise PeerFailed(f"{name} answered with an error")
+
+    async def crash(self, name: str) -> None:
+        """Have a host refuse connections, whatever its timeline says."""
+        await self._force(self.hosts[name], Status.REFUSING)
+
+    async def silence(self, name: str) -> None:
+        """Have a host take requests and never answer."""
+        await self._force(self.hosts[name], Status.SILENT)
+
+    async def repair(self, name: str) -> None:
+        """Put a host back on its timeline."""
+        await self._force(self.hosts[name], None)
+
+    async def _force(self, host: Host, status: Status | None) -> None:
+        host.forced = status
+
+    async def changes(self, host: Host) -> AsyncIterator[Status]:
+        """Yield each status on the host's timeline, as its time comes."""
+        changes = host.timeline.status_changes()
+        for period in count() if len(changes) > 1 else (0,):
+            for start, status in changes:
+                if (wait := period * host.timeline.duration + start - self.now()) > 0:
+                    await asyncio.sleep(wait)
+                yield status
