@@ -72,6 +72,7 @@ class Attempts(Generic[P, T]):
 
     async def run(self) -> tuple[T, Lease[P]]:
         pool = self._pool
+        started = pool.clock()
         with pool.lock:
             pool.tally.requests += 1
             pool.retries.earn()
@@ -90,7 +91,10 @@ class Attempts(Generic[P, T]):
                     self._hedge_timer.cancel()
                 if self._duplicates:
                     await self._stop_duplicates()
-            return self._conclude()
+            winner = self._conclude()
+            with pool.lock:
+                pool.tally.waits.add(max(0.0, pool.clock() - started))
+            return winner
         except BaseException as error:
             if self._winner is not None:
                 await self._discard(*self._winner)

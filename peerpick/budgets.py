@@ -44,13 +44,12 @@ class SpendBudget:
 class Allowance:
     """A token bucket that requests fill, `share` of a token each, and extra attempts drain."""
 
-    __slots__ = ("burst", "refused", "share", "tokens")
+    __slots__ = ("burst", "share", "tokens")
 
     def __init__(self, share: float, burst: float) -> None:
         self.share = share
         self.burst = burst + share if share else 0.0
         self.tokens = self.burst
-        self.refused = 0
 
     def earn(self) -> None:
         tokens = self.tokens + self.share

@@ -179,7 +179,7 @@ class Pool:
             if not awake:
                 return None
             if self.duplicates.tokens < 1:
-                self.duplicates.refused += 1
+                self.tally.refused_hedges += not scout
                 return None
             try:
                 self._affordable(request, 1)

@@ -1,6 +1,7 @@
 """Text from users and servers, made safe to show."""
 
 import re
+from collections.abc import Container, Sequence
 
 # User information runs to the last "@" before the path, and a query may carry a signed token.
 _USER_INFO = re.compile(r"(^|://|[\s'\"(])[^\s/'\"(]*@")
@@ -12,3 +13,15 @@ def redact(text: object) -> str:
     """`text` without the credentials of any URL in it, and with control characters escaped."""
     shown = _QUERY.sub(r"\1", _USER_INFO.sub(r"\1", _RAW_PASSWORD.sub("://", str(text))))
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in shown)
+
+
+def table(rows: Sequence[Sequence[str]], left: Container[int] = (0,)) -> str:
+    """Plain columns, which survive a pipe. Those not in `left` are set flush right."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join(
+        "  ".join(
+            cell.ljust(widths[i]) if i in left else cell.rjust(widths[i])
+            for i, cell in enumerate(row)
+        ).rstrip()
+        for row in rows
+    )

@@ -4,11 +4,27 @@ from pathlib import Path
 
 from simnet import world
 from simnet.clock import run_virtual
+from simnet.comparing import compare
 from simnet.http import HttpNetwork
 from simnet.network import Network
+from simnet.players import Player
+from simnet.report import Comparison
 from simnet.scenario import Scenario, ScenarioError, load, parse
+from simnet.trace import read as read_trace
 
-__all__ = ["Scenario", "ScenarioError", "load", "parse", "run_virtual", "serve", "simulate"]
+__all__ = [
+    "Comparison",
+    "Player",
+    "Scenario",
+    "ScenarioError",
+    "compare",
+    "load",
+    "parse",
+    "read_trace",
+    "run_virtual",
+    "serve",
+    "simulate",
+]
 
 
 def serve(scenario: str | Path | Scenario, seed: int = 0) -> HttpNetwork:

@@ -1,39 +1,30 @@
 """Playing a world's requests through real pickers, on either back end."""
 
 import asyncio
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator
 from math import nan
 
 import numpy as np
 
 from peerpick import PeerFailed, PeerpickError, Picker
-from peerpick.policies import Policy
 from simnet.host import Host, Status
 from simnet.network import Network
-from simnet.truth import Log
+from simnet.players import Player
+from simnet.results import Run
+from simnet.truth import Log, judge
 from simnet.world import World
-
-
-@dataclass(frozen=True)
-class Player:
-    """A policy, and how a client uses it."""
-
-    policy: str | Callable[[], Policy]
-    race: bool = False
-    reward_scale: float | None = None
 
 
 class Driver:
     """Each client has a picker of its own, and the clients take the requests in turn."""
 
     def __init__(self, world: World, network: Network, player: Player, name: str = "sim") -> None:
-        self._world = world
-        self._network = network
+        self.world = world
+        self.network = network
         self._race = player.race
         self.pickers: list[Picker[str]] = [
             Picker(
-                policy=player.policy if isinstance(player.policy, str) else player.policy(),
+                policy=player.make_policy(),
                 timeout=world.timeout,
                 seed=world.seed * world.clients + client,
                 clock=network.now,
@@ -52,14 +43,14 @@ class Driver:
             host.keep_history()
             self._tell(host, host.status(0.0))
 
-    async def run(self) -> Log:
-        world = self._world
+    async def run(self) -> None:
+        world = self.world
         async with asyncio.TaskGroup() as group:
             heralds = [group.create_task(self._announce(host)) for host in world.hosts]
             async with asyncio.TaskGroup() as requests:
                 if world.concurrency is None:
                     for number, arrival in enumerate(world.arrivals.tolist()):
-                        await asyncio.sleep(arrival - self._network.now())
+                        await asyncio.sleep(arrival - self.network.now())
                         requests.create_task(self._request(number))
                 else:
                     numbers = iter(range(len(world.arrivals)))
@@ -67,7 +58,13 @@ class Driver:
                         requests.create_task(self._one_after_another(numbers))
             for herald in heralds:
                 herald.cancel()
-        return self.log()
+
+    def result(self) -> Run:
+        log, regrets = self.log(), [picker.regret() for picker in self.pickers]
+        estimate = sum(r.best_ordering_cost for r in regrets) / max(
+            1, sum(r.picks for r in regrets)
+        )
+        return Run.of(log, judge(self.world, log), estimate)
 
     def log(self) -> Log:
         """What has happened so far."""
@@ -85,10 +82,10 @@ class Driver:
         for number in numbers:
             await self._request(number)
             if self._failed[number]:
-                await asyncio.sleep(self._world.timeout / 100)  # It may have taken no time at all.
+                await asyncio.sleep(self.world.timeout / 100)  # It may have taken no time at all.
 
     async def _request(self, number: int) -> None:
-        network, size = self._network, self._sizes[number]
+        network, size = self.network, self._sizes[number]
         picker, task = self.pickers[number % len(self.pickers)], asyncio.current_task()
 
         async def fetch(name: str) -> None:
@@ -109,9 +106,15 @@ class Driver:
         except PeerpickError:
             self._failed[number] = True
         self._waited[number] = network.now() - started
+        if picker.policy.full_feedback:
+            picker.observe(self._what_others_saw(number, started))
+
+    def _what_others_saw(self, number: int, time: float) -> dict[str, float | None]:
+        others = (host for host in self.world.hosts if host.name != self._first_host[number])
+        return {h.name: h.peek(time, number) for h in others if h.status(time) is Status.UP}
 
     async def _announce(self, host: Host) -> None:
-        async for status in self._network.changes(host):
+        async for status in self.network.changes(host):
             self._tell(host, status)
 
     def _tell(self, host: Host, status: Status) -> None:
@@ -120,5 +123,5 @@ class Driver:
                 picker.remove(host.name)
                 continue
             picker.add(host.name)
-            if self._world.announce:
+            if self.world.announce:
                 (picker.wake if status is Status.UP else picker.sleep)(host.name)

@@ -147,6 +147,13 @@ class Host:
             return Fate.ERROR, REFUSAL_SECONDS
         return Fate.ANSWER, self.workers.enter(now, seconds)
 
+    def peek(self, now: float, request: int) -> float | None:
+        """The latency that a request would meet, None for a failure, without making it."""
+        _, latency, _, loss, errors = self.timeline.at(now)
+        stretch, luck = (draws.item(request % _DRAWS) for draws in self._draws)
+        wait = self.workers.wait(now) if self.workers else 0.0
+        return None if luck < loss + errors else wait + latency * stretch
+
     def transmit(self, now: float, size: float) -> float:
         """The seconds until `size` more bytes have gone out, on a link that all responses share."""
         return self.link.enter(now, size / self.timeline.at(now)[2])

@@ -26,6 +26,9 @@ class Network:
     def now(self) -> float:
         return self._loop.time() - self._epoch
 
+    def hosts_up(self) -> int:
+        return sum(host.status(self.now()) is Status.UP for host in self.hosts.values())
+
     async def fetch(self, name: str, request: int | None = None, size: float = 0) -> None:
         """Ask one host for `size` bytes. Raises `OSError` or `PeerFailed`, or never returns."""
         host, now = self.hosts[name], self.now()

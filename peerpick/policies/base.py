@@ -32,6 +32,8 @@ class Policy:
     Every method runs under the picker's lock: be quick, and do not call the picker.
     """
 
+    full_feedback = False
+    """Whether the policy needs `observe` to tell it about the peers that it did not pick."""
     pool: PoolEstimates
     rng: Random
     """Draw from this, so that the picker's seed makes a run repeatable."""

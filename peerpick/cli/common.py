@@ -1,0 +1,50 @@
+"""What the commands share."""
+
+import signal
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from urllib.parse import urlsplit
+
+import click
+
+
+def parse_address(text: str) -> tuple[str, int]:
+    """`HOST:PORT`, `[IPV6]:PORT`, or a port alone, which means loopback."""
+    try:
+        parts = urlsplit(f"//:{text}" if text.isdecimal() else f"//{text}")
+        if parts.port is not None and parts.netloc.endswith(text) and "@" not in text:
+            return parts.hostname or "127.0.0.1", parts.port
+    except ValueError:
+        pass
+    raise ValueError(f"{text!r} is not HOST:PORT, such as 127.0.0.1:9464")
+
+
+@contextmanager
+def one_line(*kinds: type[Exception], exit_code: int = 1) -> Iterator[None]:
+    """End the command with these errors' message, in place of a traceback."""
+    try:
+        yield
+    except kinds as error:
+        failure = click.ClickException(str(error))
+        failure.exit_code = exit_code
+        raise failure from error
+
+
+def on_signals(action: Callable[[], object], *names: str) -> None:
+    """Have the running loop call `action` on each of these signals that this system has."""
+    import asyncio
+
+    loop = asyncio.get_running_loop()
+    for name in names:
+        if hasattr(signal, name):
+            # Not the loop's own add_signal_handler, which Windows lacks.
+            signal.signal(getattr(signal, name), lambda *_: loop.call_soon_threadsafe(action))
+
+
+async def until_stopped() -> None:
+    """Wait for Ctrl-C or SIGTERM."""
+    import asyncio
+
+    stopped = asyncio.Event()
+    on_signals(stopped.set, "SIGINT", "SIGTERM")
+    await stopped.wait()

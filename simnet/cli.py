@@ -1,0 +1,170 @@
+"""The `simnet` command."""
+
+import asyncio
+import json
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from itertools import count, repeat
+from pathlib import Path
+from typing import Any
+
+import click
+from rich.console import Console
+
+from peerpick.cli.common import one_line, parse_address, until_stopped
+from peerpick.extras import MissingExtra, require
+from peerpick.text import redact, table
+from simnet import trace
+from simnet.comparing import compare
+from simnet.demo import PLAYERS, play_live
+from simnet.executors import executor_for
+from simnet.host import Host
+from simnet.http import HttpNetwork, HttpServer
+from simnet.players import player_for
+from simnet.report import Comparison
+from simnet.scenario import MOST_HOSTS, MOST_REQUESTS, Scenario, ScenarioError, built_in, load
+from simnet.world import build
+
+_USUAL_PLAYERS = ("adaptive", "adaptive+race", "auer", "exp4-ix", "dnsdist", "peak-ewma", "random")
+
+_seed = click.option("--seed", type=click.IntRange(min=0), default=0, help="The first seed.")
+_json = click.option("--json", "as_json", is_flag=True, help="Print JSON, with times in seconds.")
+_plot = click.option(
+    "--plot",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Where to draw regret over time. By default NAME-regret.png, except with --json.",
+)
+
+
+def _comparison_options(command: Callable[..., None]) -> Callable[..., None]:
+    for option in (
+        click.option("--cluster", metavar="ADDRESS", help="Run on this Dask scheduler."),
+        click.option(
+            "--jobs", type=click.IntRange(min=1), help="Processes; by default one a core."
+        ),
+        _plot,
+        _json,
+        click.option("--seeds", type=click.IntRange(1, 1000), default=5, help="How many seeds."),
+        _seed,
+        click.option(
+            "--policy",
+            "policies",
+            multiple=True,
+            metavar="NAME|MODULE:FACTORY",
+            help="A policy or a rival; with +race after it, it races. Repeat to compare.",
+        ),
+    ):
+        command = option(command)
+    return command
+
+
+@click.group()
+def main() -> None:
+    """A simulated network of flapping hosts, for comparing ways to pick among them."""
+
+
+@main.command()
+def scenarios() -> None:
+    """List the built-in scenarios."""
+    click.echo(table([(name, load(name).description) for name in built_in()], left=(0, 1)))
+
+
+@main.command()
+@click.argument("scenario")
+@click.option("--hosts", type=click.IntRange(2, MOST_HOSTS), help="Resize to this many hosts.")
+@click.option("--requests", type=click.IntRange(1, MOST_REQUESTS), help="Requests in each run.")
+@_comparison_options
+def run(scenario: str, hosts: int | None, requests: int | None, **options: Any) -> None:
+    """Compare policies in virtual time, on a built-in SCENARIO or a TOML file."""
+    with one_line(ScenarioError, exit_code=2):
+        _compare(load(scenario).resized(hosts=hosts, requests=requests), **options)
+
+
+@main.command()
+@click.argument("path", metavar="TRACE.csv")
+@click.option("--timeout", default=5.0, show_default=True, help="Seconds that a failure costs.")
+@click.option("--announce", is_flag=True, help="Tell the picker who is unreachable.")
+@_comparison_options
+def replay(path: str, timeout: float, announce: bool, **options: Any) -> None:
+    """Compare policies on a measured trace of time,peer,latency_ms or bytes_per_s."""
+    with one_line(ValueError, exit_code=2):
+        _compare(trace.read(path, timeout, announce), **options)
+
+
+def _compare(
+    source: Scenario | trace.Trace,
+    policies: Sequence[str],
+    seed: int,
+    seeds: int,
+    as_json: bool,
+    plot: Path | None,
+    jobs: int | None,
+    cluster: str | None,
+) -> None:
+    sys.path.append(str(Path.cwd()))  # Where a user's MODULE:FACTORY usually is.
+    with one_line(ValueError, exit_code=2):
+        players = {name: player_for(name) for name in policies or _USUAL_PLAYERS}
+    with one_line(MissingExtra, ConnectionError), executor_for(cluster, jobs) as executor:
+        if plot is not None:
+            require("matplotlib", "plot")
+        comparison = compare(source, players, range(seed, seed + seeds), executor)
+    click.echo(json.dumps(comparison.as_dict(), indent=2) if as_json else comparison)
+    if plot is not None or not as_json:
+        _draw(comparison, plot)
+
+
+def _draw(comparison: Comparison, path: Path | None) -> None:
+    target = path or Path(f"{Path(comparison.name).name}-regret.png")
+    with one_line(OSError, ValueError):
+        try:
+            comparison.plot(target)
+        except MissingExtra as error:
+            click.echo(f"No plot: {error}", err=True)
+        else:
+            click.echo(f"The plot is in {target}", err=True)
+
+
+@main.command()
+@click.argument("scenario")
+@_seed
+@click.option("--address", default="127.0.0.1", show_default=True, help="Where to listen.")
+@click.option("--port", type=click.IntRange(1, 65535), help="The first of consecutive ports.")
+@click.option("--seconds", type=click.FloatRange(min=0), help="Stop after this long.")
+@click.option("--json", "as_json", is_flag=True, help="Print the addresses as one line of JSON.")
+def serve(
+    scenario: str, seed: int, address: str, port: int | None, seconds: float | None, as_json: bool
+) -> None:
+    """Keep a SCENARIO's hosts up as HTTP servers, and print their addresses."""
+    ports = count(port) if port else repeat(0)
+
+    async def keep_up(hosts: list[Host]) -> None:
+        network = HttpNetwork(hosts, lambda host, now: HttpServer(host, now, address, next(ports)))
+        async with network:
+            rows = [(redact(name), url) for name, url in network.urls.items()]
+            click.echo(json.dumps(network.urls) if as_json else table(rows, left=(0, 1)))
+            with suppress(TimeoutError):
+                await asyncio.wait_for(until_stopped(), seconds)
+
+    with one_line(ScenarioError, exit_code=2), one_line(OSError, OverflowError):
+        asyncio.run(keep_up(sorted(build(load(scenario), seed).hosts, key=lambda h: h.name)))
+
+
+@main.command()
+@click.option("--scenario", default="demo", help="Another scenario to play, in real time.")
+@_seed
+@click.option(
+    "--metrics",
+    type=parse_address,
+    default="127.0.0.1:0",
+    metavar="HOST:PORT",
+    help="Where to serve /metrics; by default, a free port on loopback.",
+)
+@_plot
+def demo(scenario: str, seed: int, metrics: tuple[str, int], plot: Path | None) -> None:
+    """Fetch from real HTTP hosts that flap, through each policy beside random choice."""
+    with one_line(ScenarioError, exit_code=2), one_line(OSError):
+        playing = play_live(load(scenario), PLAYERS, seed, metrics, Console(stderr=True))
+        comparison = asyncio.run(playing)
+    click.echo(comparison)
+    _draw(comparison, plot)

@@ -1,0 +1,50 @@
+"""Running policies side by side in virtual time, on the same draws."""
+
+from collections.abc import Iterable, Mapping
+from concurrent.futures import Executor
+from itertools import islice, product
+from pathlib import Path
+
+from simnet.clock import run_virtual
+from simnet.driver import Driver
+from simnet.network import Network
+from simnet.players import Player, PlayerLike, player_for
+from simnet.report import Comparison
+from simnet.results import Result, Run
+from simnet.scenario import Scenario, load
+from simnet.trace import Trace
+from simnet.world import World, build
+
+
+def compare(
+    scenario: str | Path | Scenario | Trace,
+    policies: Mapping[str, PlayerLike] | Iterable[str],
+    seeds: Iterable[int] = range(5),
+    executor: Executor | None = None,
+) -> Comparison:
+    """Run each policy on each seed: here, or on `executor` with the same results.
+
+    `policies` maps labels to names, or to classes or other factories; or it just lists names.
+    """
+    source = scenario if isinstance(scenario, Trace) else load(scenario)
+    labelled = policies if isinstance(policies, Mapping) else {name: name for name in policies}
+    players = {label: player_for(player) for label, player in labelled.items()}
+    seeds = list(seeds)
+    if not (players and seeds):
+        raise ValueError("a comparison needs at least one policy and one seed")
+    jobs = zip(*product([source], players.values(), seeds), strict=True)
+    runs = iter((executor.map if executor else map)(run, *jobs))
+    results = {label: Result(list(islice(runs, len(seeds)))) for label in players}
+    return Comparison(source.name, results)
+
+
+def run(source: Scenario | Trace, player: Player, seed: int) -> Run:
+    world = source.world(seed) if isinstance(source, Trace) else build(source, seed)
+    return run_virtual(drive(world, player)).result()
+
+
+async def drive(world: World, player: Player) -> Driver:
+    async with Network(world.hosts) as network:
+        driver = Driver(world, network, player)
+        await driver.run()
+    return driver

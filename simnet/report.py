@@ -1,0 +1,76 @@
+"""A comparison of policies, as a table, as JSON and as a plot."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from peerpick.extras import require
+from peerpick.text import redact, table
+from simnet.results import Result
+
+_HEADINGS = ("policy", "regret ms", "± 95%", "mean ms", "p99 ms", "failed", "extra")
+
+
+@dataclass(frozen=True)
+class Comparison:
+    name: str
+    results: dict[str, Result]
+
+    def __getitem__(self, policy: str) -> Result:
+        return self.results[policy]
+
+    def __str__(self) -> str:
+        ranked = sorted(self.results.items(), key=lambda item: item[1].regret)
+        rows = [_HEADINGS, *(_row(name, result) for name, result in ranked)]
+        runs = ranked[0][1].runs
+        seeds = f"{len(runs)} seeds" if len(runs) > 1 else "1 seed"
+        lines = [
+            f"{redact(self.name)}: {runs[0].requests:,} requests, {seeds}; "
+            "regret is per request, against the best ordering",
+            table(rows),
+        ]
+        if not all(result.exact for result in self.results.values()):
+            lines.append("≥: with so many hosts the ordering is a heuristic's, and regret a bound")
+        return "\n".join(lines)
+
+    def as_dict(self) -> dict[str, Any]:
+        """Times are in seconds."""
+        policies = {name: result.as_dict() for name, result in self.results.items()}
+        return {"scenario": self.name, "policies": policies}
+
+    def plot(self, path: str | Path) -> None:
+        """Draw total regret over time: the mean, and the range over the seeds."""
+        figure = require("matplotlib.figure", "plot").Figure((8, 4.5), 110, layout="constrained")
+        axes = figure.subplots()
+        ranked = sorted(self.results.items(), key=lambda item: -item[1].regret)
+        for place, (name, result) in enumerate(ranked):
+            curves = np.array([run.curve for run in result.runs])
+            requests = np.linspace(0, result.runs[0].requests, curves.shape[1])
+            style = "-" if place < 10 else "--"  # The colours repeat after ten.
+            (line,) = axes.plot(requests, curves.mean(axis=0), style, label=_plain(name))
+            low, high = curves.min(axis=0), curves.max(axis=0)
+            axes.fill_between(requests, low, high, color=line.get_color(), alpha=0.12, linewidth=0)
+        axes.set_title(f"Regret against the best ordering: {_plain(self.name)}")
+        axes.set(xlabel="requests", ylabel="total regret (s)")
+        axes.margins(x=0)
+        axes.grid(alpha=0.3)
+        figure.legend(loc="outside right upper", frameon=False)
+        figure.savefig(path)
+
+
+def _plain(text: str) -> str:
+    return redact(text).replace("$", r"\$")  # matplotlib would read it as mathematics.
+
+
+def _row(name: str, result: Result) -> tuple[str, ...]:
+    return (
+        redact(name),
+        f"{'' if result.exact else '≥'}{1000 * result.regret:.2f}",
+        "" if result.margin is None else f"{1000 * result.margin:.2f}",
+        f"{1000 * result.mean('mean_latency'):.1f}",
+        f"{1000 * result.mean('p99_latency'):.1f}",
+        f"{result.mean('failed_requests') / result.mean('requests'):.2%}",
+        f"{result.mean('extra_attempts'):.1%}",
+    )

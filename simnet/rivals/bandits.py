@@ -1,0 +1,56 @@
+"""The bandits that people write by hand. `benchmarks/selection.py tune` chose their settings."""
+
+from math import log, sqrt
+
+from peerpick.policies import Awake, Choice, PeerRecord
+from simnet.rivals.rule import Rule
+
+
+class _Averaging(Rule):
+    """Keeps each peer's mean log latency over its last `memory` or so attempts."""
+
+    def __init__(self, memory: int) -> None:
+        super().__init__()
+        self._memory = memory
+        self.means: dict[PeerRecord, float] = {}
+        self.counts: dict[PeerRecord, int] = {}
+
+    def measured(self, record: PeerRecord, seconds: float) -> None:
+        count = self.counts[record] = min(self.counts.get(record, 0) + 1, self._memory)
+        mean = self.means.get(record, 0.0)
+        self.means[record] = mean + (log(max(seconds, 1e-6)) - mean) / count
+
+    def failed(self, record: PeerRecord, seconds: float) -> None:
+        self.measured(record, self.pool.timeout)
+
+    def choose_one(self, awake: Awake) -> Choice:
+        if tried := [record for record in awake if record in self.means]:
+            untried = [r for r in awake if r not in self.means and not r.in_flight]
+            return Choice(untried[0] if untried else self.choose_tried(tried))
+        return Choice(min(awake, key=lambda record: record.in_flight))
+
+    def choose_tried(self, tried: list[PeerRecord]) -> PeerRecord:
+        raise NotImplementedError
+
+
+class EpsilonGreedy(_Averaging):
+    def __init__(self, epsilon: float = 0.02, memory: int = 10) -> None:
+        super().__init__(memory)
+        self._epsilon = epsilon
+
+    def choose_tried(self, tried: list[PeerRecord]) -> PeerRecord:
+        if self.rng.random() < self._epsilon:
+            return self.rng.choice(tried)
+        return min(tried, key=self.means.__getitem__)
+
+
+class Thompson(_Averaging):
+    """Draws each peer's log latency from a normal posterior, taking its noise to be `deviation`."""
+
+    def __init__(self, deviation: float = 0.3, memory: int = 10) -> None:
+        super().__init__(memory)
+        self._deviation = deviation
+
+    def choose_tried(self, tried: list[PeerRecord]) -> PeerRecord:
+        gauss, deviation = self.rng.gauss, self._deviation
+        return min(tried, key=lambda r: gauss(self.means[r], deviation / sqrt(self.counts[r])))
