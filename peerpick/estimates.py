@@ -8,9 +8,9 @@ from peerpick.budgets import SpendBudget
 from peerpick.health import Health
 from peerpick.latency import LatencyModel, PoolLatency
 from peerpick.outcome import CUT_SHORT, FAILURE, SUCCESS, Ending
+from peerpick.reliability import Reliability
 
-# Failure and miss rates look back over about this many attempts.
-_RATE_MEMORY = 500
+_REWARD_MEMORY = 500
 
 
 @dataclass(slots=True)
@@ -32,6 +32,8 @@ class PoolEstimates:
     """The size of the request being placed, if the caller gave it."""
     mean_reward: float = 0.5
     rewards: int = 0
+    dead_share: float = 0.0
+    """The share of new peers whose first attempt failed."""
     latency: PoolLatency = field(default_factory=PoolLatency)
     known: dict["PeerRecord", None] = field(default_factory=dict)
     """The peers that have ever answered. In a large swarm they are few."""
@@ -52,7 +54,7 @@ class PoolEstimates:
         return [record for record in self.known if record in awake]
 
     def count_reward(self, reward: float) -> None:
-        if self.rewards < _RATE_MEMORY:
+        if self.rewards < _REWARD_MEMORY:
             self.rewards += 1
         self.mean_reward += (reward - self.mean_reward) / self.rewards
 
@@ -74,9 +76,8 @@ class PeerRecord:
         "plays",
         "pool",
         "quiet_since",
-        "recent_attempts",
-        "recent_failures",
-        "recent_misses",
+        "quiet_size",
+        "reliability",
         "told_to_sleep",
         "total_reward",
     )
@@ -92,6 +93,7 @@ class PeerRecord:
         self.in_flight = 0
         self.quiet_since: float | None = None
         """When the first attempt since its last answer went out, while any is in flight."""
+        self.quiet_size: float | None = None
         self.picks = 0
         self.endings: dict[Ending, int] = {}
         self.plays: float = 0
@@ -99,9 +101,7 @@ class PeerRecord:
         self.observations: float = 0
         """Plays whose reward is known."""
         self.total_reward = 0.0
-        self.recent_attempts = 0.0
-        self.recent_failures = 0.0
-        self.recent_misses = 0.0
+        self.reliability = Reliability()
         self.latency = LatencyModel(pool.latency)
         self.health = Health()
 
@@ -119,9 +119,11 @@ class PeerRecord:
     def cost(self, size: float | None = None, load: int | None = None) -> float:
         """The expected cost of one more attempt, by default at the peer's present load."""
         mean = self.latency.mean(self.in_flight if load is None else load, size)
-        if self.recent_failures:
-            mean += max(self.pool.timeout, mean) * self.failure_rate
-        return mean
+        if not self.reliability.lapses:
+            return mean
+        failing, missing = self.reliability.rates(self.pool.picks)
+        # A failure must cost more than a success, even a manual lease's that outlasts the timeout.
+        return (mean + max(self.pool.timeout, mean) * failing) / (1 - missing)
 
     @property
     def doubtful(self) -> bool:
@@ -130,12 +132,4 @@ class PeerRecord:
 
     @property
     def failure_rate(self) -> float:
-        # Shrunk towards 0: one early failure, priced at a whole timeout, would bury a good peer.
-        failures = self.recent_failures
-        return failures * failures / ((failures + 0.5) * (self.recent_attempts + 10))
-
-    def count_attempt(self, *, failed: bool = False, missed: bool = False) -> None:
-        keep = 1 - 1 / _RATE_MEMORY
-        self.recent_attempts = self.recent_attempts * keep + 1
-        self.recent_failures = self.recent_failures * keep + failed
-        self.recent_misses = self.recent_misses * keep + missed
+        return self.reliability.rates(self.pool.picks)[0]

@@ -14,7 +14,8 @@ from random import Random
 
 from peerpick.checks import positive
 
-# One failure can be a lost packet. Being cut short is weaker evidence, as it only shows lateness.
+# From a peer that has answered before, one failure can be a lost packet. Being cut short is weaker
+# evidence, as it only shows lateness.
 FAILURES_TO_SLEEP = 2
 SILENCES_TO_SLEEP = 3
 
@@ -69,7 +70,7 @@ class Health:
         self.failures += 1
         if self.sleeps:
             return serial > self._counted_up_to
-        return self.failures >= FAILURES_TO_SLEEP
+        return self.failures >= FAILURES_TO_SLEEP or self._latest_answer < 0
 
     def stayed_silent(self, serial: int, newest_serial: int) -> bool:
         """Count an overdue attempt that was cut short, and say whether it calls for a back-off."""

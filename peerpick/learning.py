@@ -23,37 +23,51 @@ class Learner:
     def learn(self, record: PeerRecord, outcome: Outcome, serial: int, load: int) -> None:
         """Take in attempt number `serial`, which started beside `load` others at its peer."""
         pool, health, ending = self._pool, record.health, outcome.ending
+        if not record.observations:
+            pool.dead_share += ((ending is FAILURE) - pool.dead_share) / min(
+                len(pool.known) + 10, 50
+            )
         record.observations += 1
         record.total_reward += outcome.reward
         if ending is SUCCESS:
             pool.count_reward(outcome.reward)
             record.latency.answered(outcome.latency, load, outcome.size, pool.picks)
             pool.known[record] = None
-            record.count_attempt()
+            record.reliability.succeeded(pool.picks)
             record.quiet_since = None
             health.answered(serial)
         elif ending is FAILURE:
             pool.count_reward(0.0)
             self.blame(record, serial)
         elif ending is MISS:
-            record.count_attempt(missed=True)
+            record.reliability.missed(pool.picks)
             record.quiet_since = None
             health.answered(serial)
         elif ending is CUT_SHORT:
-            # Once a peer is under suspicion, outlasting its usual latency is late enough.
-            margin = 0.0 if health.silences or health.sleeps else _OVERDUE
-            overdue = record.latency.overdue(outcome.latency, margin, load, outcome.size)
+            overdue = self._overdue(record, outcome, load)
             record.latency.outlasted(outcome.latency, load, outcome.size, pool.picks)
             if overdue and health.stayed_silent(serial, pool.serial):
-                self._back_off(record, "overdue attempts went unanswered")
+                record.reliability.failed(pool.picks, first_of_run=not health.sleeps)
+                record.reliability.went_down()
+                self._back_off(record, "its attempts were overdue and went unanswered")
 
     def blame(self, record: PeerRecord, serial: int) -> None:
         health = record.health
-        # An outage is health's business. The failure rate counts each run of failures once.
-        if not health.failures:
-            record.count_attempt(failed=True)
+        record.reliability.failed(
+            self._pool.picks, first_of_run=not (health.failures or health.sleeps)
+        )
         if health.failed(serial):
-            self._back_off(record, "attempts failed in a row")
+            record.reliability.went_down()
+            self._back_off(record, "its attempts failed")
+
+    def _overdue(self, record: PeerRecord, outcome: Outcome, load: int) -> bool:
+        if not self._pool.latency.peers:
+            return outcome.latency > self._pool.timeout / 100
+        # Once a peer that has answered is under suspicion, outlasting its median is late enough.
+        suspected = record.latency.answers and (record.health.silences or record.health.sleeps)
+        return outcome.latency > record.latency.quantile(
+            0 if suspected else _OVERDUE, load, outcome.size
+        )
 
     def probed(self, record: PeerRecord, *, answered: bool) -> None:
         if answered:
@@ -63,7 +77,7 @@ class Learner:
 
     def take_back(self, record: PeerRecord, success: Outcome) -> None:
         record.total_reward -= success.reward
-        record.count_attempt(failed=True)
+        record.reliability.failed(self._pool.picks, first_of_run=True)
         record.health.sent_bad_data(self._pool.serial)
         self._back_off(record, "it sent bad data")
 

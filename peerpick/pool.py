@@ -228,7 +228,7 @@ class Pool:
         record.plays += 1
         record.in_flight += 1
         if record.quiet_since is None:
-            record.quiet_since = estimates.now
+            record.quiet_since, record.quiet_size = estimates.now, request.size
         if lease.trial:
             record.health.trial_in_flight = True
         if lease.trial or record.in_flight >= record.limit:

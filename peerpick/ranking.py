@@ -54,4 +54,4 @@ def standing(record: PeerRecord, roster: Roster, now: float) -> Standing[Any]:
 
 def best_first(row: Standing[Any]) -> tuple[bool, bool, float]:
     estimate = inf if row.estimate is None else row.estimate
-    return not row.state.awake, row.state is State.ON_TRIAL, estimate
+    return row.state is not State.AWAKE, row.state is not State.ON_TRIAL, estimate

@@ -21,7 +21,7 @@ class State(StrEnum):
 
     @property
     def awake(self) -> bool:
-        return self in (State.AWAKE, State.ON_TRIAL)
+        return self is State.AWAKE
 
 
 class Roster:

@@ -25,9 +25,8 @@ def one_line(*kinds: type[Exception], exit_code: int = 1) -> Iterator[None]:
     try:
         yield
     except kinds as error:
-        failure = click.ClickException(str(error))
-        failure.exit_code = exit_code
-        raise failure from error
+        click.echo(f"Error: {error}", err=True)
+        raise click.exceptions.Exit(exit_code) from error
 
 
 def on_signals(action: Callable[[], object], *names: str) -> None:
