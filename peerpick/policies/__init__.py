@@ -10,9 +10,15 @@ from peerpick.policies.base import Awake, Choice, Policy
 if TYPE_CHECKING:
     from peerpick.policies.adaptive import Adaptive
     from peerpick.policies.auer import Auer
+    from peerpick.policies.exp3_mb import Exp3MB
+    from peerpick.policies.exp3_pmb import Exp3PMB
     from peerpick.policies.exp4 import Exp4
     from peerpick.policies.exp4_ix import Exp4IX
+    from peerpick.policies.ftal import Ftal
+    from peerpick.policies.ftpl import Ftpl
+    from peerpick.policies.hedge import Hedge
     from peerpick.policies.sleeping_exp3 import SleepingExp3
+    from peerpick.policies.ucb_mb import UcbMB
 
 __all__ = [
     "NAMES",
@@ -21,12 +27,18 @@ __all__ = [
     "Awake",
     "Choice",
     "Ending",
+    "Exp3MB",
+    "Exp3PMB",
     "Exp4",
     "Exp4IX",
+    "Ftal",
+    "Ftpl",
+    "Hedge",
     "Outcome",
     "PeerRecord",
     "Policy",
     "SleepingExp3",
+    "UcbMB",
     "resolve",
 ]
 
@@ -37,6 +49,12 @@ NAMES = {
     "exp4": "Exp4",
     "exp4-ix": "Exp4IX",
     "sleeping-exp3": "SleepingExp3",
+    "ftal": "Ftal",
+    "hedge": "Hedge",
+    "ftpl": "Ftpl",
+    "ucb-mb": "UcbMB",
+    "exp3-mb": "Exp3MB",
+    "exp3-pmb": "Exp3PMB",
 }
 
 

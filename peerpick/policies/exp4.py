@@ -13,10 +13,10 @@ from peerpick.checks import count, fraction, positive
 from peerpick.estimates import PeerRecord
 from peerpick.outcome import Outcome
 from peerpick.policies.base import Awake, Choice, Policy
-from peerpick.policies.orderings import OrderingWeights
+from peerpick.policies.orderings import OrderingWeights, checked_exact_limit
+from peerpick.policies.saved import saved_parts
 from peerpick.policies.sleeping_exp3 import SleepingExp3
 from peerpick.policies.weights import draw, horizon_for, log_orderings
-from peerpick.subsets import MOST_PEERS
 
 logger = logging.getLogger("peerpick")
 
@@ -33,9 +33,7 @@ class Exp4(Policy):
     ) -> None:
         self.gamma = None if gamma is None else fraction("gamma", positive("gamma", gamma))
         self.horizon = None if horizon is None else count("horizon", horizon)
-        self.exact_limit = count("exact_limit", exact_limit)
-        if exact_limit > MOST_PEERS:
-            raise ValueError(f"exact_limit can be at most {MOST_PEERS}, not {exact_limit}")
+        self.exact_limit = checked_exact_limit(exact_limit)
         self._weights = OrderingWeights()
         self._successor: SleepingExp3 | None = None
 
@@ -69,9 +67,8 @@ class Exp4(Policy):
             self._successor.learn(record, outcome, choice)
         elif choice is not None:
             awake, rate = choice.memo
-            self._weights.credit(
-                awake, record, self._gain(outcome.reward, choice.probability, rate)
-            )
+            gain = self._gain(outcome.reward, choice.probability, rate)
+            self._weights.credit(awake, {record: gain})
 
     def retract(self, record: PeerRecord, success: Outcome, choice: Choice | None) -> None:
         if self._successor is not None:
@@ -79,7 +76,7 @@ class Exp4(Policy):
         elif choice is not None:
             awake, rate = choice.memo
             given, due = (self._gain(r, choice.probability, rate) for r in (success.reward, 0.0))
-            self._weights.credit(awake, record, due - given)
+            self._weights.credit(awake, {record: due - given})
 
     def joined(self, record: PeerRecord) -> None:
         if self.exact and len(self._weights) == self.exact_limit:
@@ -102,10 +99,11 @@ class Exp4(Policy):
         return {"scores": self._as_exp3().dump(records), "table": self._weights.dump(records)}
 
     def load(self, records: Sequence[PeerRecord | None], state: Any, trust: float) -> None:
+        (scores,) = saved_parts(state, "scores")
         if self.exact and "table" in state:
             self._weights.load(records, state["table"], trust)
         else:
-            (self._successor or self._hand_over()).load(records, state["scores"], trust)
+            (self._successor or self._hand_over()).load(records, scores, trust)
 
     def _current_tuning(self) -> tuple[float, float]:
         return self._tuning(len(self._weights) or 1, horizon_for(self.pool.picks, self.horizon))

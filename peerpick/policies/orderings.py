@@ -1,18 +1,26 @@
 """Exponential weights over all n! orderings of the peers, exactly. Exp4 and Hedge build on this."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from math import inf, log
 from typing import Any
 
 import numpy as np
 
+from peerpick.checks import count
 from peerpick.estimates import PeerRecord
-from peerpick.policies.weights import saved_numbers, softmax
-from peerpick.subsets import OrderingTable, mask_of
+from peerpick.policies.saved import saved_numbers, saved_parts
+from peerpick.policies.weights import softmax
+from peerpick.subsets import MOST_PEERS, OrderingTable, mask_of
 
 # Shares below about e^-700 round to nothing. They are worked out afresh before enough has been
 # credited, in log-weight, to make such a share matter.
 _MOST_DRIFT = 300.0
+
+
+def checked_exact_limit(limit: int) -> int:
+    if count("exact_limit", limit) > MOST_PEERS:
+        raise ValueError(f"exact_limit can be at most {MOST_PEERS}, not {limit}")
+    return limit
 
 
 class OrderingWeights:
@@ -25,7 +33,7 @@ class OrderingWeights:
     def __init__(self) -> None:
         self._table = OrderingTable()
         self._slots: dict[PeerRecord, int] = {}
-        self._awake: tuple[PeerRecord, ...] = ()
+        self._awake = 0
         self._rate = 0.0
         self._log_shares: dict[PeerRecord, float] = {}
         self._unwritten: dict[PeerRecord, float] = {}
@@ -46,24 +54,28 @@ class OrderingWeights:
 
     def shares(self, awake: tuple[PeerRecord, ...], rate: float) -> list[float]:
         """The share of the weight that advises each awake peer."""
-        if awake != self._awake or rate != self._rate or self._drift > _MOST_DRIFT:
+        mask = self._mask(awake)
+        if mask != self._awake or rate != self._rate or self._drift > _MOST_DRIFT:
             self._flush()
-            shares = self._table.shares(self._mask(awake), rate).tolist()
+            shares = self._table.shares(mask, rate).tolist()
             for record in awake:
                 share = shares[self._slots[record]]
                 self._log_shares[record] = log(share) if share else -inf
-            self._awake, self._rate = awake, rate
-        return softmax(list(self._log_shares.values()))
+            self._awake, self._rate = mask, rate
+        return softmax([self._log_shares[record] for record in awake])
 
-    def credit(self, awake: tuple[PeerRecord, ...], record: PeerRecord, gain: float) -> None:
-        """Add `gain` to the orderings that advise `record` when `awake` are awake."""
-        if awake == self._awake:
-            self._unwritten[record] = self._unwritten.get(record, 0.0) + gain
-            self._log_shares[record] += self._rate * gain
-            self._drift += abs(self._rate * gain)
-        else:
+    def credit(self, awake: Iterable[PeerRecord], gains: Mapping[PeerRecord, float]) -> None:
+        """Add each peer's gain to the orderings that advise it when `awake` are awake."""
+        mask = self._mask(awake)
+        if mask != self._awake:
             self._flush()
-            self._table.credit(self._mask(awake), self._slots[record], gain)
+        for record, gain in gains.items():
+            if mask == self._awake:
+                self._unwritten[record] = self._unwritten.get(record, 0.0) + gain
+                self._log_shares[record] += self._rate * gain
+                self._drift += abs(self._rate * gain)
+            else:
+                self._table.credit(mask, self._slots[record], gain)
 
     def per_peer(self, rate: float) -> dict[PeerRecord, float]:
         """One log-weight per peer, in the order of the best ordering and with its odds."""
@@ -84,12 +96,12 @@ class OrderingWeights:
         return {"places": places, "gains": self._table.gains.ravel().tolist()}
 
     def load(self, records: Sequence[PeerRecord | None], state: Any, trust: float) -> None:
-        places = state["places"]
-        if sorted(places) != list(range(len(records))):
+        places, saved_gains = saved_parts(state, "places", "gains")
+        if sorted(saved_numbers(places, len(records))) != list(range(len(records))):
             raise ValueError("the table of orderings is not for these peers")
-        gains = np.array(saved_numbers(state["gains"], len(places) << len(places)), dtype=float)
+        gains = np.array(saved_numbers(saved_gains, len(places) << len(places)), dtype=float)
         self._flush()
-        present, saved = list(self._slots), [records[place] for place in places]
+        present, saved = list(self._slots), [records[int(place)] for place in places]
         self._table.gains = gains.reshape(len(places), 1 << len(places)) * trust
         for slot in reversed(range(len(saved))):
             if saved[slot] is None:
@@ -101,9 +113,9 @@ class OrderingWeights:
 
     def _mask(self, awake: Iterable[PeerRecord]) -> int:
         # A lease can outlast some of the peers that were awake beside it.
-        return mask_of(self._slots[record] for record in awake if record in self._slots)
+        return mask_of([self._slots[record] for record in awake if record in self._slots])
 
     def _flush(self) -> None:
         for record, gain in self._unwritten.items():
-            self._table.credit(self._mask(self._awake), self._slots[record], gain)
-        self._awake, self._unwritten, self._log_shares, self._drift = (), {}, {}, 0.0
+            self._table.credit(self._awake, self._slots[record], gain)
+        self._awake, self._unwritten, self._log_shares, self._drift = 0, {}, {}, 0.0

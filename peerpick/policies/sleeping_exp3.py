@@ -11,13 +11,8 @@ from peerpick.checks import count, positive
 from peerpick.estimates import PeerRecord
 from peerpick.outcome import Outcome
 from peerpick.policies.base import Awake, Choice, Policy
-from peerpick.policies.weights import (
-    draw,
-    horizon_for,
-    implicit_exploration_rate,
-    saved_numbers,
-    softmax,
-)
+from peerpick.policies.scores import Scores, draw_share, shares_of
+from peerpick.policies.weights import horizon_for, implicit_exploration_rate
 
 
 class SleepingExp3(Policy):
@@ -26,7 +21,7 @@ class SleepingExp3(Policy):
     def __init__(self, eta: float | None = None, horizon: int | None = None) -> None:
         self.eta = None if eta is None else positive("eta", eta)
         self.horizon = None if horizon is None else count("horizon", horizon)
-        self._scores: dict[PeerRecord, float] = {}
+        self._scores = Scores()
 
     def _rate(self) -> float:
         horizon = horizon_for(self.pool.picks, self.horizon)
@@ -34,15 +29,17 @@ class SleepingExp3(Policy):
 
     def start_from(self, log_weights: Mapping[PeerRecord, float]) -> None:
         """Take over from another policy, with these peers weighted so."""
-        self._scores = dict(log_weights)
+        for record in log_weights:
+            self.joined(record)
         rate = self._rate()
-        self._scores = {record: weight / rate for record, weight in log_weights.items()}
+        for record, log_weight in log_weights.items():
+            self._scores[record] = log_weight / rate
 
     def choose_one(self, awake: Awake) -> Choice:
-        rate, records = self._rate(), list(awake)
-        probabilities = softmax([rate * self._scores[record] for record in records])
-        chosen = draw(probabilities, self.rng)
-        return Choice(records[chosen], probabilities[chosen], (records, rate))
+        rate, records = self._rate(), tuple(awake)
+        probabilities = shares_of(rate * self._scores.of(records))
+        chosen = draw_share(probabilities, self.rng)
+        return Choice(records[chosen], probabilities.item(chosen), (records, rate))
 
     def learn(self, record: PeerRecord, outcome: Outcome, choice: Choice | None) -> None:
         if choice is not None:
@@ -58,10 +55,7 @@ class SleepingExp3(Policy):
         self._scores[choice.record] -= estimate
         # Handing the policy's own loss back to all who were awake keeps a peer from gaining rank
         # just by sleeping through losses.
-        refund = estimate * choice.probability
-        for record in records:
-            if record in self._scores:
-                self._scores[record] += refund
+        self._scores.add(records, estimate * choice.probability)
 
     def joined(self, record: PeerRecord) -> None:
         self._scores[record] = 0.0
@@ -70,9 +64,7 @@ class SleepingExp3(Policy):
         del self._scores[record]
 
     def dump(self, records: Sequence[PeerRecord]) -> Any:
-        return [self._scores[record] for record in records]
+        return self._scores.dump(records)
 
     def load(self, records: Sequence[PeerRecord | None], state: Any, trust: float) -> None:
-        for record, score in zip(records, saved_numbers(state, len(records)), strict=True):
-            if record is not None:
-                self._scores[record] = score * trust
+        self._scores.load(records, state, trust)

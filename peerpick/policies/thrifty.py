@@ -15,106 +15,129 @@ from typing import Any
 from peerpick.estimates import PeerRecord
 from peerpick.outcome import FAILURE, MISS, SUCCESS, Outcome
 from peerpick.policies.base import Awake, Choice, Policy
-from peerpick.policies.weights import saved_numbers
+from peerpick.policies.saved import saved_parts, saved_rows
 from peerpick.policies.yields import Yield
 
-# A peer's own noise counts beside this many attempts' worth of the pool's.
-_PRIOR_ATTEMPTS = 1.0
-# A free peer is ranked as if it cost this share of the usual spend.
-_LEAST_SPEND = 1e-9
-_PATIENCE = 3000.0
+# Ages are in laps, a lap being one pick for each peer. Left unasked this long, a peer may have
+# moved as far as peers differ; so retrying all the poor ones takes about one pick in 300.
+_LAPS_TO_DOUBT = 300.0
+_LAPS_REMEMBERED = 3000.0
+
+# These are shares of the usual spend. Free peers are ranked among themselves by reward.
+_FREE = 1e-9
+# An attempt that brings nothing takes time even if it is not billed, or a cheap peer could miss for
+# ever and stay first.
+_WASTED = 0.05
 
 
 class Thrifty(Policy):
     """Play the awake peers with the highest optimistic reward per spend.
 
     With no spend given, that is the highest reward. Where the caller gives a size and a spend but
-    no reward, the reward is counted per byte.
+    no reward, the reward is counted per byte. Probes are ignored: they tell of neither.
     """
 
     def __init__(self) -> None:
         self._yields: dict[PeerRecord, Yield] = {}
-        # Indices move slowly with time, so all are worked out only once in a pool's worth of picks.
+        self._asked_at: dict[PeerRecord, int] = {}
+        # Indices move slowly with time, so they are all worked out only once a lap.
         self._indices: dict[PeerRecord, float] = {}
         self._refresh_at = 0
-        self._usual_reward, self._usual_spend, self._spread = 0.0, 1.0, 0.0
+        self._metered = False
+        self._usual_reward, self._usual_spend = 0.0, 1.0
+        self._spread = 0.0  # the variance of one attempt's reward, at a peer drawn at random
 
     def choose(self, awake: Awake, k: int) -> list[Choice]:
         if self.pool.picks >= self._refresh_at:
             self._refresh()
         chosen = nlargest(k, awake, key=self._indices.__getitem__)
         for record in chosen:
-            self._yields[record].asked_at = self.pool.picks
-            self._indices[record] = self._index(record, record.in_flight + 1)
+            self._yields[record].fade(1 / (1 + self._age(record) / _LAPS_REMEMBERED))
+            self._asked_at[record] = self.pool.picks
+            self._reindex(record, record.in_flight + 1)
         return [Choice(record) for record in chosen]
 
-    def _index(self, record: PeerRecord, in_flight: int) -> float:
+    def _age(self, record: PeerRecord) -> float:
+        return max(0, self.pool.picks - self._asked_at[record]) / len(self._yields)
+
+    def _reindex(self, record: PeerRecord, in_flight: int) -> None:
         known = self._yields[record]
         plays = known.attempts + known.blanks + in_flight
-        if not plays:
-            return inf
-        if not self._spread:
-            return -plays
-        reward = known.reward / known.attempts if known.attempts else self._usual_reward
-        spend = known.spend / known.attempts if known.reward or known.spend else self._usual_spend
+        if not plays or not self._spread:  # With nothing earned yet, peers take turns.
+            self._indices[record] = -plays if plays else inf
+            return
+        reward, spend = self._means(known)
+        # A peer that has had its share of the picks needs little benefit of the doubt.
         fair_share = (self.pool.picks + 1) / len(self._yields)
         doubt = 2 * log(1 + fair_share / plays) * self._noise(known) / plays
-        staleness = (self.pool.picks - known.asked_at) / len(self._yields) / _PATIENCE
-        radius = sqrt(doubt + self._spread * staleness)
-        return (reward + radius) / max(spend, _LEAST_SPEND * self._usual_spend)
+        radius = sqrt(doubt + self._spread * self._age(record) / _LAPS_TO_DOUBT)
+        self._indices[record] = (reward + radius) / max(spend, _FREE * self._usual_spend)
+
+    def _means(self, known: Yield) -> tuple[float, float]:
+        if not known.attempts:
+            return self._usual_reward, self._usual_spend
+        return known.reward / known.attempts, known.spend / known.attempts
 
     def _noise(self, known: Yield) -> float:
-        """The variance of one attempt's surplus at this peer."""
-        prior = _PRIOR_ATTEMPTS * self._spread
-        return (known.scatter + prior) / (max(known.attempts - 1, 0) + _PRIOR_ATTEMPTS)
+        """The variance of one attempt's surplus. The pool's spread counts as one more sample."""
+        return (known.scatter + self._spread) / max(known.attempts, 1.0)
 
     def _refresh(self) -> None:
         if tried := [known for known in self._yields.values() if known.attempts]:
-            self._usual_reward = usual = fmean([y.reward / y.attempts for y in tried])
-            self._usual_spend = fmean([y.spend / y.attempts for y in tried]) or 1.0
-            spread = [(y.reward / y.attempts - usual) ** 2 + y.scatter / y.attempts for y in tried]
-            self._spread = fmean(spread) + (1e-3 * usual) ** 2
-        self._indices = {record: self._index(record, record.in_flight) for record in self._yields}
+            rewards, spends = zip(*map(self._means, tried), strict=True)
+            self._usual_reward = usual = fmean(rewards)
+            self._usual_spend = fmean(spends) or self._usual_spend
+            between = fmean([(reward - usual) ** 2 for reward in rewards])
+            within = fmean([known.scatter / known.attempts for known in tried])
+            # Even where all rewards have been equal, the next need not be.
+            self._spread = between + within + (0.01 * usual) ** 2
+        for record in self._yields:
+            self._reindex(record, record.in_flight)
         self._refresh_at = self.pool.picks + len(self._yields)
 
     def learn(self, record: PeerRecord, outcome: Outcome, choice: Choice | None) -> None:
+        if choice is None and outcome.spend is None and not outcome.rated:
+            return
+        if outcome.spend and not self._metered:
+            # Until now each attempt counted as 1, which is not in the caller's units.
+            self._metered, self._usual_spend, self._refresh_at = True, outcome.spend, 0
+            for known in self._yields.values():
+                known.fade(0.0)
         known = self._yields[record]
-        if outcome.ending in (SUCCESS, FAILURE, MISS) or outcome.spend:
-            spend = outcome.spend
-            if spend is None:
-                spend = known.spend / known.attempts if known.attempts else self._usual_spend
-            known.count(_earned(outcome), spend, self._noise(known))
+        if outcome.spend or outcome.ending in (SUCCESS, FAILURE, MISS):
+            known.count(*self._traded(known, outcome), self._noise(known))
         else:
             known.blanks += 1
-        self._indices[record] = self._index(record, record.in_flight)
+        self._reindex(record, record.in_flight)
 
     def retract(self, record: PeerRecord, success: Outcome, choice: Choice | None) -> None:
-        self._yields[record].take_back(_earned(success))
-        self._indices[record] = self._index(record, record.in_flight)
+        known = self._yields[record]
+        known.take_back(*self._traded(known, success))
+        self._reindex(record, record.in_flight)
+
+    def _traded(self, known: Yield, outcome: Outcome) -> tuple[float, float]:
+        """An attempt's reward and spend."""
+        reward, spend = outcome.reward if outcome.ending is SUCCESS else 0.0, outcome.spend
+        if spend is None:
+            return reward, self._means(known)[1]
+        if outcome.size is not None and not outcome.rated:
+            reward *= outcome.size
+        return reward, spend if reward else max(spend, _WASTED * self._usual_spend)
 
     def joined(self, record: PeerRecord) -> None:
-        self._yields[record] = Yield(self.pool.picks)
+        self._yields[record], self._asked_at[record] = Yield(), self.pool.picks
         self._indices[record] = inf
 
     def left(self, record: PeerRecord) -> None:
-        del self._yields[record], self._indices[record]
+        del self._yields[record], self._asked_at[record], self._indices[record]
 
     def dump(self, records: Sequence[PeerRecord]) -> Any:
-        return [self._yields[record].sums() for record in records]
+        return {"metered": self._metered, "sums": [self._yields[r].sums() for r in records]}
 
     def load(self, records: Sequence[PeerRecord | None], state: Any, trust: float) -> None:
-        if not isinstance(state, list) or len(state) != len(records):
-            raise ValueError(f"expected the yields of {len(records)} peers")
-        rows = [saved_numbers(row, 6) for row in state]
-        for record, sums in zip(records, rows, strict=True):
-            if record is not None:
-                self._yields[record] = Yield(self.pool.picks, *(trust * x for x in sums))
+        metered, rows = saved_parts(state, "metered", "sums")
+        for record, sums in saved_rows(rows, records, len(Yield().sums())).items():
+            self._yields[record], self._asked_at[record] = Yield(*sums), self.pool.picks
+            self._yields[record].fade(trust)
+        self._metered = bool(metered)
         self._refresh()
-
-
-def _earned(outcome: Outcome) -> float:
-    if outcome.ending is not SUCCESS:
-        return 0.0
-    if outcome.rated or outcome.size is None or outcome.spend is None:
-        return outcome.reward
-    return outcome.reward * outcome.size

@@ -1,9 +1,8 @@
 """What the exponential-weights policies share."""
 
 from collections.abc import Sequence
-from math import exp, isfinite, lgamma, sqrt
+from math import exp, lgamma, sqrt
 from random import Random
-from typing import Any
 
 
 def softmax(log_weights: Sequence[float]) -> list[float]:
@@ -34,12 +33,3 @@ def log_orderings(peers: int) -> float:
 def implicit_exploration_rate(peers: int, horizon: int) -> float:
     """η = √(2·ln n! / (nT))."""
     return sqrt(2 * log_orderings(max(peers, 2)) / (max(peers, 2) * horizon))
-
-
-def saved_numbers(saved: Any, length: int) -> list[float]:
-    """Check a list of numbers from a policy's saved state."""
-    if not isinstance(saved, list) or len(saved) != length:
-        raise ValueError(f"expected a list of {length} numbers")
-    if not all(isinstance(number, int | float) and isfinite(number) for number in saved):
-        raise ValueError("expected finite numbers")
-    return saved

@@ -3,43 +3,46 @@
 from dataclasses import dataclass
 from math import sqrt
 
-_SLACK, _ALARM, _CLIP = 0.5, 9.0, 3.0
+# A cumulative-sum test, in standard deviations. Each surprise counts beyond the slack and up to the
+# clip, so it takes six bad ones in a row, or a longer run of mild ones, to raise the alarm.
+_SLACK, _CLIP, _ALARM = 0.5, 3.0, 14.0
 
 
 @dataclass(slots=True)
 class Yield:
     """Sums over attempts. An attempt's *surplus* is its reward less what its spend usually buys."""
 
-    asked_at: int
     attempts: float = 0.0
     reward: float = 0.0
     spend: float = 0.0
     reward_squared: float = 0.0
     spend_squared: float = 0.0
     product: float = 0.0
-    blanks: int = 0
+    blanks: float = 0.0
     """Attempts that ended with no news."""
-    rise: float = 0.0
-    fall: float = 0.0
-
-    @property
-    def rate(self) -> float:
-        return self.reward / self.spend if self.spend else 0.0
+    _rise: float = 0.0
+    _fall: float = 0.0
 
     @property
     def scatter(self) -> float:
         """The sum of the squared surpluses."""
-        rate = self.rate
-        return max(0.0, self.reward_squared - rate * (2 * self.product - rate * self.spend_squared))
+        if not self.spend:
+            explained = self.reward**2 / self.attempts if self.attempts else 0.0
+        else:
+            rate = self.reward / self.spend
+            explained = rate * (2 * self.product - rate * self.spend_squared)
+        return max(0.0, self.reward_squared - explained)
 
     def count(self, reward: float, spend: float, noise: float) -> None:
-        if noise and self.spend:
-            surprise = max(-_CLIP, min(_CLIP, (reward - self.rate * spend) / sqrt(noise)))
-            self.rise = max(0.0, self.rise + surprise - _SLACK)
-            self.fall = max(0.0, self.fall - surprise - _SLACK)
-            if max(self.rise, self.fall) > _ALARM:
-                self.attempts = self.reward = self.spend = self.rise = self.fall = 0.0
-                self.reward_squared = self.spend_squared = self.product = 0.0
+        """Add an attempt, `noise` being the variance of a surplus."""
+        if noise and self.attempts:
+            expected = self.reward * (spend / self.spend if self.spend else 1 / self.attempts)
+            surprise = max(-_CLIP, min(_CLIP, (reward - expected) / sqrt(noise)))
+            self._rise = max(0.0, self._rise + surprise - _SLACK)
+            self._fall = max(0.0, self._fall - surprise - _SLACK)
+            if max(self._rise, self._fall) > _ALARM:
+                self.fade(0.0)
+                self._rise = self._fall = 0.0
         self.attempts += 1
         self.reward += reward
         self.spend += spend
@@ -47,9 +50,22 @@ class Yield:
         self.spend_squared += spend * spend
         self.product += reward * spend
 
-    def take_back(self, reward: float) -> None:
+    def take_back(self, reward: float, spend: float) -> None:
+        """An attempt that was counted with this reward earned nothing after all."""
         self.reward = max(0.0, self.reward - reward)
+        self.reward_squared = max(0.0, self.reward_squared - reward * reward)
+        self.product = max(0.0, self.product - reward * spend)
+
+    def fade(self, keep: float) -> None:
+        self.attempts *= keep
+        self.reward *= keep
+        self.spend *= keep
+        self.reward_squared *= keep
+        self.spend_squared *= keep
+        self.product *= keep
+        self.blanks *= keep
 
     def sums(self) -> list[float]:
+        """What the constructor takes."""
         squares = self.reward_squared, self.spend_squared, self.product
-        return [self.attempts, self.reward, self.spend, *squares]
+        return [self.attempts, self.reward, self.spend, *squares, self.blanks]

@@ -1,0 +1,108 @@
+"""Hedge over orderings, for peers that may be adversarial and are all observed.
+
+Freund and Schapire's algorithm, with the n! orderings as its experts, as in Kleinberg,
+Niculescu-Mizil and Sharma, "Regret bounds for sleeping experts and bandits". It has nothing to do
+with the hedged requests of `race`.
+"""
+
+import logging
+from collections.abc import Sequence
+from math import log1p, sqrt
+from typing import Any
+
+import numpy as np
+
+from peerpick.checks import count, positive
+from peerpick.estimates import PeerRecord
+from peerpick.policies.base import Choice
+from peerpick.policies.full_feedback import FullFeedback
+from peerpick.policies.orderings import OrderingWeights, checked_exact_limit
+from peerpick.policies.saved import saved_numbers, saved_parts
+from peerpick.policies.scores import Records, Scores, draw_share, shares_of
+from peerpick.policies.weights import horizon_for, log_orderings
+from peerpick.subsets import Floats
+
+logger = logging.getLogger("peerpick")
+
+
+class Hedge(FullFeedback):
+    """Follow an ordering drawn with weight (1 + `epsilon`) to the power of its total reward.
+
+    By default `epsilon` is √(ln n! / T), T being `horizon`, the expected number of rounds, or
+    following from the rounds so far. With more than `exact_limit` peers it carries on with one
+    weight per peer, for good. While every peer is awake the two are the same.
+    """
+
+    def __init__(
+        self, epsilon: float | None = None, horizon: int | None = None, exact_limit: int = 12
+    ) -> None:
+        super().__init__()
+        self.epsilon = None if epsilon is None else positive("epsilon", epsilon)
+        self.horizon = None if horizon is None else count("horizon", horizon)
+        self.exact_limit = checked_exact_limit(exact_limit)
+        self._orderings: OrderingWeights | None = OrderingWeights()
+        self._scores = Scores()
+
+    @property
+    def exact(self) -> bool:
+        return self._orderings is not None
+
+    def _rate(self) -> float:
+        horizon = horizon_for(self.rounds, self.horizon)
+        return log1p(self.epsilon or sqrt(log_orderings(len(self._scores)) / horizon))
+
+    def _shares(self, awake: Records) -> Floats:
+        if self._orderings is None:
+            return shares_of(self._rate() * self._scores.of(awake))
+        return np.array(self._orderings.shares(awake, self._rate()))
+
+    def follow(self, awake: Records, k: int) -> list[Choice]:
+        choices = []
+        for _ in range(k):
+            shares = self._shares(awake)
+            place = draw_share(shares, self.rng)
+            choices.append(Choice(awake[place], shares.item(place)))
+            awake = awake[:place] + awake[place + 1 :]
+        return choices
+
+    def learn_round(self, rewards: dict[PeerRecord, float]) -> None:
+        if self._orderings is not None:
+            self._orderings.credit(rewards, rewards)
+        # Each score is the regret towards that peer, over the rounds when it was awake.
+        awake, earned = tuple(rewards), np.array(list(rewards.values()))
+        self._scores.add(awake, earned - earned @ shares_of(self._rate() * self._scores.of(awake)))
+
+    def joined(self, record: PeerRecord) -> None:
+        super().joined(record)
+        self._scores[record] = 0.0
+        if len(self._scores) > self.exact_limit:
+            self._drop_orderings()
+        if self._orderings is not None:
+            self._orderings.add(record)
+
+    def left(self, record: PeerRecord) -> None:
+        super().left(record)
+        del self._scores[record]
+        if self._orderings is not None:
+            self._orderings.remove(record)
+
+    def dump_rounds(self, records: Sequence[PeerRecord]) -> Any:
+        table = None if self._orderings is None else self._orderings.dump(records)
+        return {"scores": self._scores.dump(records), "table": table}
+
+    def load_rounds(self, records: Sequence[PeerRecord | None], state: Any, trust: float) -> None:
+        scores, table = saved_parts(state, "scores", "table")
+        scores = saved_numbers(scores, len(records))
+        if table is None:
+            self._drop_orderings()
+        elif self._orderings is not None:
+            self._orderings.load(records, table, trust)
+        self._scores.load(records, scores, trust)
+
+    def _drop_orderings(self) -> None:
+        if self.exact:
+            self._orderings = None
+            logger.warning(
+                "Hedge is no longer exact: past %d peers it keeps one weight per peer",
+                self.exact_limit,
+            )

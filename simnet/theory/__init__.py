@@ -1,0 +1,1 @@
+"""Regret over growing horizons, beside what the papers prove: `simnet theory`."""
