@@ -36,8 +36,9 @@ T = TypeVar("T")
 _MOST_FAILURES = 16
 # Without `deadline=`, a request waits this long for peers that are all failing or paused.
 _OUTAGE_WAIT = 60.0
-# Scouts leave this share of the allowance for hedges, which someone is waiting for.
-_HEDGE_RESERVE = 0.7
+# The less urgent a duplicate, the more of the allowance it must leave for others. A hedge that finds
+# too little left waits half as long again, and by then is urgent enough to leave one fewer.
+_SPARE_FOR_SCOUT, _SPARE_FOR_HEDGE = 3.0, 3.0
 
 
 class Attempts(Generic[P, T]):
@@ -77,7 +78,7 @@ class Attempts(Generic[P, T]):
             pool.tally.requests += 1
             pool.retries.earn()
             if self._request.racing:
-                pool.duplicates.earn()
+                pool.estimates.duplicates.earn()
         try:
             try:
                 async with self._scope:
@@ -243,33 +244,43 @@ class Attempts(Generic[P, T]):
     # Duplicates
 
     def _back_up(self, lead: Lease[P]) -> None:
-        allowance = self._pool.duplicates
+        allowance = self._pool.estimates.duplicates
         copies = allowance.share
-        if allowance.fullness >= _HEDGE_RESERVE and self._duplicate(scout=True):
+        if allowance.tokens > _SPARE_FOR_SCOUT and self._duplicate(_SPARE_FOR_SCOUT, scout=True):
             copies -= 1
         # An allowance of a whole duplicate per request, or more, is spent without waiting.
-        while copies >= 1 and self._duplicate(scout=False):
+        while copies >= 1 and self._duplicate(_SPARE_FOR_HEDGE):
             copies -= 1
-        self._hedge_after(lead)
+        if allowance.share:
+            self._hedge_when_late(lead)
 
-    def _hedge_after(self, lease: Lease[P]) -> None:
-        if self._hedge_timer is not None:
-            self._hedge_timer.cancel()
+    def _hedge_when_late(self, lease: Lease[P]) -> None:
         with self._pool.lock:
             patience = self._pool.policy.patience(lease.record, lease.load, lease.size)
-        self._hedge_timer = asyncio.get_running_loop().call_later(patience, self._hedge, lease)
+        self._hedge_in(patience, patience, _SPARE_FOR_HEDGE)
 
-    def _hedge(self, late: Lease[P]) -> None:
-        if self._verifying:
-            self._hedge_after(late)
-        elif not self._over and (hedge := self._duplicate(scout=False)):
+    def _hedge_in(self, delay: float, waited: float, spare: float) -> None:
+        if self._hedge_timer is not None:
+            self._hedge_timer.cancel()
+        loop = asyncio.get_running_loop()
+        self._hedge_timer = loop.call_later(delay, self._hedge, max(waited, 1e-3), spare)
+
+    def _hedge(self, waited: float, spare: float) -> None:
+        if self._over:
+            return
+        if not self._verifying and (hedge := self._duplicate(spare)):
             self._hedges.append(hedge)
-            self._hedge_after(hedge)
+            self._hedge_when_late(hedge)
+            return
+        if spare == 1 and self._pool.estimates.duplicates.tokens < 2:
+            with self._pool.lock:
+                self._pool.tally.refused_hedges += 1
+        self._hedge_in(waited / 2, waited * 1.5, max(0, spare - 1))
 
-    def _duplicate(self, *, scout: bool) -> Lease[P] | None:
+    def _duplicate(self, spare: float, *, scout: bool = False) -> Lease[P] | None:
         if self._attempts_left < 1:
             return None
-        lease = self._pool.duplicate(self._request, scout=scout)
+        lease = self._pool.duplicate(self._request, scout=scout, spare=spare)
         if lease is not None:
             self._enter(lease)
             self._duplicates[asyncio.create_task(self._run_duplicate(lease))] = lease
@@ -288,7 +299,7 @@ class Attempts(Generic[P, T]):
                     self._pool.tally.duplicate_wins += 1
                 self._interrupt_lead()
             elif lease in self._hedges:
-                self._hedge(lease)  # The lead is still late, and this hedge was no help.
+                self._hedge_in(0, 0, 1)  # The lead is still late, and this hedge was no help.
         finally:
             task = asyncio.current_task()
             assert task is not None

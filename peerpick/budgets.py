@@ -1,7 +1,5 @@
 """The budgets that bound what a picker spends: the caller's own units, and extra attempts."""
 
-from math import inf
-
 from peerpick.checks import non_negative, positive
 from peerpick.errors import BudgetExhausted
 
@@ -57,9 +55,3 @@ class Allowance:
 
     def take(self) -> None:
         self.tokens = max(0.0, self.tokens - 1)
-
-    @property
-    def fullness(self) -> float:
-        if self.burst == inf:
-            return 1.0
-        return self.tokens / self.burst if self.burst else 0.0

@@ -4,7 +4,7 @@ from collections.abc import Collection, Hashable
 from dataclasses import dataclass, field
 from math import inf
 
-from peerpick.budgets import SpendBudget
+from peerpick.budgets import Allowance, SpendBudget
 from peerpick.health import Health
 from peerpick.latency import LatencyModel, PoolLatency
 from peerpick.outcome import CUT_SHORT, FAILURE, SUCCESS, Ending
@@ -19,8 +19,8 @@ class PoolEstimates:
 
     timeout: float
     reward_scale: float
-    extra: float
-    """The duplicates that `race` may send per request."""
+    duplicates: Allowance
+    """What `race` may still send beyond one attempt per request."""
     budget: SpendBudget | None = None
     picks: int = 0
     """Leases issued before this one."""

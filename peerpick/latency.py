@@ -88,7 +88,6 @@ class LatencyModel:
         "_tilt",
         "answered_level",
         "answers",
-        "covariance",
         "crowding",
         "crowding_variance",
         "former_level",
@@ -102,6 +101,7 @@ class LatencyModel:
         "surprise",
         "tail",
         "typical",
+        "usual_crowd",
         "variance",
     )
 
@@ -115,7 +115,8 @@ class LatencyModel:
         self.variance = 1.0
         self.crowding = 0.0
         self.crowding_variance = _CROWDING_VARIANCE
-        self.covariance = 0.0
+        self.usual_crowd = 0.0
+        """ln(1 + attempts in flight), averaged over the samples that the level rests on."""
         self.noise = pool.noise
         self.tail = 1.0
         self.sizes: SizeModel | None = None
@@ -192,26 +193,27 @@ class LatencyModel:
             self.variance = variance * (1 - variance / total * rise * (rise - excess))
         self._finish(pick)
 
+    def went_down(self) -> None:
+        """Its silence was an outage, and says nothing about its latency."""
+        if self.answers:
+            self.level, self.surprise = self.answered_level, None
+            self._finish(self.seen_at)
+
     def _begin(self, sample: float, crowd: float) -> None:
         pool = self.pool
         pool.add_peer(sample)
         self.level, self.noise, self.tail = sample, pool.noise, pool.tail
-        self.variance = pool.noise + crowd * crowd * self.crowding_variance
-        self.covariance = -crowd * self.crowding_variance
+        self.variance, self.usual_crowd = pool.noise, crowd
 
     def _update(self, residual: float, load: int, size: float | None, pick: int) -> None:
         pool, age = self.pool, pick - self.seen_at
         drifted = pool.drift * age
-        level_share = variance = self.variance + drifted
-        crowding_share = self.covariance
-        total = variance + self.noise
-        if load:
-            crowd = log1p(load)
+        variance = self.variance + drifted
+        crowd = log1p(load) - self.usual_crowd
+        total = variance + crowd * crowd * self.crowding_variance + self.noise
+        if self.crowding < 0:
             # Predictions ignore a crowding below 0, but learning must not, or noise would raise it.
-            residual -= crowd * min(0.0, self.crowding)
-            level_share += crowd * self.covariance
-            crowding_share += crowd * self.crowding_variance
-            total = level_share + crowd * crowding_share + self.noise
+            residual -= crowd * self.crowding
         if self.sizes:
             total += self.sizes.doubt(size)
 
@@ -232,16 +234,14 @@ class LatencyModel:
             self.variance = variance
             return
 
-        pull, gain = residual / total, level_share / total
-        self.level += level_share * pull
-        self.variance = variance - level_share * gain
-        if crowding_share:
-            self.crowding = min(1.5, self.crowding + crowding_share * pull)
-            self.covariance -= crowding_share * gain
-            self.crowding_variance += _CROWDING_DRIFT - crowding_share * crowding_share / total
+        pull, gain = residual / total, variance / total
+        self.level += variance * pull
+        self.variance = variance * (1 - gain)
+        if crowd:
+            self._learn_crowding(crowd, pull, total, gain)
         if self.sizes and size is not None:
             self.sizes.learn(size, pull, total)
-            self.level += self.sizes.move_anchor(size, max(0.0, min(1.0, gain)))
+            self.level += self.sizes.move_anchor(size, gain)
 
         # Climb the likelihood of the drift. Residuals that keep their sign, or that are large after
         # a long gap, call for more; `_tilt` is how far more drift would have moved the level.
@@ -249,6 +249,14 @@ class LatencyModel:
         self._tilt = (1 - gain) * (self._tilt + gain * residual / 2)
         drift = pool.drift * exp(_DRIFT_STEP * slope)
         pool.drift = drift if _LEAST_DRIFT < drift < _MOST_DRIFT else pool.drift
+
+    def _learn_crowding(self, crowd: float, pull: float, total: float, gain: float) -> None:
+        before, share = self.crowding, crowd * self.crowding_variance
+        self.crowding = max(-0.5, min(1.5, before + share * pull))
+        self.crowding_variance += _CROWDING_DRIFT - share * share / total
+        # Pivot about the usual load, where the latency is known best.
+        self.level -= (max(0.0, self.crowding) - max(0.0, before)) * self.usual_crowd
+        self.usual_crowd += gain * crowd
 
     def _learn_noise(self, residual: float, misfit: float, total: float) -> None:
         pool, answers = self.pool, self.answers
@@ -304,12 +312,11 @@ class LatencyModel:
 
     def _jump(self, surprise: Surprise, pick: int, at_least: bool) -> None:
         self.pool.jumps += self.answers > 2
-        if surprise.shift > 0:
-            if self.former_level is None:
-                self.former_level, self.jumped_at = self.level, pick
+        if surprise.shift > 0 and self.former_level is None:
+            self.former_level, self.jumped_at = self.level, pick
         self.level += surprise.shift + (_BEYOND_THE_BOUND if at_least else 0.0)
         self.variance = self.noise / surprise.samples + (_BEYOND_THE_BOUND**2 if at_least else 0.0)
-        self.covariance = self._tilt = 0.0
+        self._tilt = 0.0
         self.surprise = None
 
     def _finish(self, pick: int) -> None:

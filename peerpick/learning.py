@@ -46,9 +46,10 @@ class Learner:
         elif ending is CUT_SHORT:
             overdue = self._overdue(record, outcome, load)
             record.latency.outlasted(outcome.latency, load, outcome.size, pool.picks)
+            record.reliability.silence += overdue * 0.02 * (1 - record.reliability.silence)
             if overdue and health.stayed_silent(serial, pool.serial):
-                record.reliability.failed(pool.picks, first_of_run=not health.sleeps)
-                record.reliability.went_down()
+                record.reliability.fell_silent(pool.picks, first_of_run=not health.sleeps)
+                record.latency.went_down()
                 self._back_off(record, "its attempts were overdue and went unanswered")
 
     def blame(self, record: PeerRecord, serial: int) -> None:

@@ -11,7 +11,7 @@ from typing import Generic, TypeVar, Unpack
 
 from peerpick import policies
 from peerpick.attempts import Attempts
-from peerpick.budgets import SpendBudget
+from peerpick.budgets import Allowance, SpendBudget
 from peerpick.checks import count, non_negative, positive
 from peerpick.errors import Classifier
 from peerpick.estimates import PoolEstimates
@@ -82,7 +82,7 @@ class Picker(Generic[P]):
             reward_scale=positive(
                 "reward_scale", timeout if reward_scale is None else reward_scale
             ),
-            extra=extra if extra == inf else non_negative("extra", extra),
+            duplicates=Allowance(extra if extra == inf else non_negative("extra", extra), burst=10),
             budget=funds,
         )
         self.name = name

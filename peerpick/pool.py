@@ -43,7 +43,6 @@ class Pool:
         self.roster = Roster()
         self.tally = Tally()
         self.regret = LiveRegret()
-        self.duplicates = Allowance(estimates.extra, burst=10)
         self.retries = Allowance(0.2, burst=30)
         self.dropped: deque[Lease[Any]] = deque()
         self._waiters: dict[Waiter, None] = {}
@@ -171,15 +170,14 @@ class Pool:
         with self.lock:
             self._waiters.pop(waiter, None)
 
-    def duplicate(self, request: Request, *, scout: bool) -> Lease[Any] | None:
-        """A lease for a hedge or a scout, if the policy wants one and the budgets allow it."""
+    def duplicate(self, request: Request, *, scout: bool, spare: float) -> Lease[Any] | None:
+        """A lease for a hedge or a scout, if that leaves `spare` duplicates in the allowance."""
         with self.lock:
             self.catch_up()
             awake = self._candidates(request)
             if not awake:
                 return None
-            if self.duplicates.tokens < 1:
-                self.tally.refused_hedges += not scout
+            if self.estimates.duplicates.tokens < 1 + spare:
                 return None
             try:
                 self._affordable(request, 1)
@@ -188,7 +186,7 @@ class Pool:
             choice = self.policy.scout(awake) if scout else self.policy.backup(awake)
             if choice is None:
                 return None
-            self.duplicates.take()
+            self.estimates.duplicates.take()
             self.tally.scouts += scout
             self.tally.hedges += not scout
             return self._issue(choice, request, None)

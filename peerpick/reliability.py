@@ -19,6 +19,8 @@ class Reliability:
     attempts: float = 0.0
     failures: float = 0.0
     misses: float = 0.0
+    silence: float = 0.0
+    """The share of recent attempts that were overdue when they were cut short."""
     lapses: int = 0
     streak: int = 0
     """Successes since the run of failures before the present one."""
@@ -38,6 +40,7 @@ class Reliability:
 
     def succeeded(self, pick: int) -> None:
         self.streak += 1
+        self.silence *= 0.98
         if self.lapses:
             self._count(pick)
         else:
@@ -57,6 +60,11 @@ class Reliability:
             self.failing_since = pick
             self._was_dependable, self.streak = self.streak >= _DEPENDABLE, 0
         self.failed_at = pick
+
+    def fell_silent(self, pick: int, *, first_of_run: bool) -> None:
+        self.failing_since = pick if first_of_run else self.failing_since
+        self.failed_at = pick
+        self.silence = 0.0
 
     def went_down(self) -> None:
         if self._was_dependable:

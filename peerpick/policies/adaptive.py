@@ -8,7 +8,7 @@ for a review: attempts in flight, and silence.
 from bisect import insort
 from collections.abc import Iterable, Sequence
 from itertools import islice
-from math import inf
+from math import exp, inf
 from random import Random
 from typing import Any
 
@@ -18,6 +18,10 @@ from peerpick.policies.adaptive_index import Outlook
 from peerpick.policies.base import Awake, Choice, Policy
 from peerpick.policies.thrifty import Thrifty
 
+_SHORT = 4.0
+_PLENTY = 8.0
+_URGENT = 1.0
+_UNTRIED_FIRST = 0.0
 _LATE = 2.0  # deviations
 _SILENCE_PRICE = 4.0
 _EXTERNALITY = 1.0
@@ -31,7 +35,7 @@ class Adaptive(Policy):
     def attach(self, pool: PoolEstimates, rng: Random) -> None:
         super().attach(pool, rng)
         self._outlook = Outlook(pool)
-        self._scouting = Outlook(pool, eagerness=_SCOUT_EAGERNESS)
+        self._scouting = Outlook(pool, on_duplicates=True)
         self._index: dict[PeerRecord, float] = {}
         self._order: list[PeerRecord] = []
         """The peers that have been tried, by index."""
@@ -204,14 +208,26 @@ class Adaptive(Policy):
         if self.pool.picks >= self._review_at:
             self._review()
         size = self.pool.request_size
+        # With the allowance nearly spent, a lost request may have to wait out its timeout.
+        unhedged = self.pool.timeout * max(0.0, 1 - self.pool.duplicates.tokens / _SHORT) ** 2
         best, lowest = None, inf
         for record in islice(self._in_order(awake), _MOST_COMPARED):
             if size is None and self._index[record] >= lowest:
                 break
-            if not record.doubtful and not record.health.failures:
+            if not (record.health.sleeps or record.health.failures):
                 cost = self._busy_cost(record, size) if record.in_flight else record.cost(size)
+                cost += unhedged * record.reliability.silence
                 if cost < lowest:
                     best, lowest = record, cost
+        pool = self.pool.latency
+        if (
+            self._untried
+            and best
+            and exp(pool.level + pool.spread / 2) + self.pool.timeout * self.pool.dead_share
+            < lowest
+            and size is None
+        ):
+            best = self._next_untried(awake) or best
         self._lead_cost = lowest
         return self.choose_one(awake) if best is None else Choice(best)
 
@@ -221,17 +237,20 @@ class Adaptive(Policy):
         if self.pool.picks < self._scout_at:
             return None
         outlook = self._scouting
+        outlook.eagerness = _SCOUT_EAGERNESS if self.pool.duplicates.tokens > _PLENTY else _URGENT
         outlook.review(self._outlook.best)
         idle = (r for r in islice(self._in_order(awake), _MOST_COMPARED) if not r.in_flight)
         hopes = {record: outlook.index(record) for record in idle}
         best = min(hopes, key=hopes.__getitem__, default=None)
         lowest = inf if best is None else hopes[best]
-        if self._untried and outlook.untried() < min(lowest, self._lead_cost):
+        if self._untried and outlook.untried() < min(
+            lowest * (1 + _UNTRIED_FIRST), self._lead_cost
+        ):
             if record := self._next_untried(awake):
                 return Choice(record)
         if best is not None and lowest < self._lead_cost:
             return Choice(best)
-        self._scout_at = self.pool.picks + len(hopes) + 2
+        self._scout_at = self.pool.picks + len(hopes) // 2 + 2
         return None
 
     def backup(self, awake: Awake) -> Choice:

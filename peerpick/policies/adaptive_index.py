@@ -43,6 +43,7 @@ class Outlook:
     radius: float = 1.0
     jump_rate: float = 0.0
     eagerness: float = 1.0
+    on_duplicates: bool = False
 
     def review(self, best: float) -> None:
         pool = self.pool
@@ -60,7 +61,9 @@ class Outlook:
         tried = max(1, len(pool.known))
         hope = self.best * exp(-_NEW_GAIN * sqrt(pool.latency.spread) / tried**0.7)
         cost = max(exp(pool.latency.level + pool.latency.spread / 2), self.best)
-        return break_even(cost + pool.timeout * pool.dead_share, hope, self.horizon / tried)
+        if not self.on_duplicates:
+            cost += pool.timeout * pool.dead_share
+        return break_even(cost, hope, self.horizon / tried)
 
     def index(self, record: PeerRecord, size: float | None = None) -> float:
         latency, pick = record.latency, self.pool.picks
@@ -103,7 +106,10 @@ class Outlook:
         answered = record.latency.answers > 0
         if not answered:
             cost = self.untried()
+        elif self.on_duplicates:
+            return 0.8 * record.latency.mean()
         if age > max(_RETRY_AT_LATEST, lasted / (4 if answered else 1)):
             return 0.95 * cost
         odds = age / (lasted + _OUTAGE)
-        return break_even(self.pool.timeout + cost, cost, self.eagerness * age / 2 * odds)
+        risk = self.best if self.on_duplicates else self.pool.timeout
+        return break_even(risk + cost, cost, self.eagerness * age / 2 * odds)

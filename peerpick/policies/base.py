@@ -44,7 +44,7 @@ class Policy:
             raise ValueError(f"{self!r} already belongs to a picker; make one for each")
         self._attached = True
         self.pool, self.rng = pool, rng
-        hedged = min(0.5, max(0.001, _HEDGE_SHARE * pool.extra))
+        hedged = min(0.5, max(0.001, _HEDGE_SHARE * pool.duplicates.share))
         self._late = NormalDist().inv_cdf(1 - hedged)
 
     def __repr__(self) -> str:
