@@ -1,0 +1,95 @@
+"""`peerpick resolve`."""
+
+from __future__ import annotations
+
+import time
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from peerpick.cli.common import one_line
+from peerpick.cli.dns import UPSTREAM_HELP, given, upstream_options
+from peerpick.text import redact
+
+if TYPE_CHECKING:
+    from dns.name import Name
+    from dns.rdatatype import RdataType
+
+    from peerpick.dns import Resolver
+
+
+@click.command(epilog=UPSTREAM_HELP)
+@click.argument("name")
+@click.argument("kind", metavar="[TYPE]", required=False)
+@click.option(
+    "--server", "upstreams", multiple=True, metavar="UPSTREAM", help="Whom to ask. May be repeated."
+)
+@upstream_options
+@click.option("--dnssec", is_flag=True, help="Ask for signatures too.")
+def resolve(name: str, kind: str | None, dnssec: bool, **options: Any) -> None:
+    """Look up NAME, and print the answer, who gave it and how fast.
+
+    TYPE is A by default, or PTR if NAME is an IP address. The exit code is 1 if there are no such
+    records.
+    """
+    import asyncio
+
+    from peerpick.dns import Resolver
+
+    with one_line(ValueError, exit_code=2):
+        question = _question(name, kind)
+        resolver = Resolver(**given(options))
+    asyncio.run(_look_up(resolver, *question, dnssec))
+
+
+def _question(text: str, kind: str | None) -> tuple[Name, RdataType]:
+    import dns.exception
+    import dns.name
+    import dns.rdatatype
+    import dns.reversename
+
+    from peerpick.dns.routes import parse_domain
+    from peerpick.dns.upstream import as_address
+
+    address = as_address(text)
+    try:
+        rdtype = dns.rdatatype.from_text(kind or ("PTR" if address else "A"))
+    except (dns.exception.DNSException, ValueError):
+        raise ValueError(f"{kind!r} is not a record type, such as A, AAAA, MX or TXT") from None
+    if dns.rdatatype.is_metatype(rdtype):
+        raise ValueError(f"{kind} is not one set of records; ask for A, AAAA, MX or the like")
+    if address and rdtype == dns.rdatatype.PTR:
+        return dns.reversename.from_address(str(address).partition("%")[0]), rdtype
+    if not text:
+        raise ValueError("the name is empty")
+    name = parse_domain(text)
+    return name if text.endswith(".") else name.relativize(dns.name.root), rdtype
+
+
+async def _look_up(resolver: Resolver, name: Name, rdtype: RdataType, dnssec: bool) -> None:
+    import dns.exception
+    import dns.flags
+    import dns.resolver
+
+    from peerpick.dns.answers import NoSuchName
+
+    async with resolver:
+        started = time.perf_counter()
+        try:
+            answer = await resolver.resolve(name, rdtype, raise_on_no_answer=False, dnssec=dnssec)
+            problem = None if answer.rrset else f"{answer.qname} has no {rdtype.name} records"
+        except NoSuchName as error:
+            answer, problem = error.answer, f"{name} does not exist"
+        except (dns.resolver.NoNameservers, dns.resolver.LifetimeTimeout) as error:
+            causes = "; ".join(f"{peer}: {why}" for peer, _, _, why, _ in error.kwargs["errors"])
+            raise click.ClickException(f"no upstream answered ({redact(causes)})") from None
+        except dns.exception.DNSException as error:
+            raise click.ClickException(str(error)) from None
+        seconds = time.perf_counter() - started
+
+    for rrset in answer.response.answer:
+        click.echo(rrset.to_text())
+    validated = ", which validated it," if answer.response.flags & dns.flags.AD else ""
+    click.echo(f";; from {answer.upstream}{validated} in {1000 * seconds:.1f} ms")
+    if problem:
+        raise click.ClickException(problem)

@@ -1,0 +1,121 @@
+"""One query put to a pool: which replies are answers, and which answers may be believed.
+
+A SERVFAIL sends the query on to the next upstream. If it came from DNSSEC validation, though, an
+upstream that does not validate would hand over the very data that was rejected. So an answer from
+an upstream not known to validate stands only once each SERVFAIL has been explained otherwise.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
+
+from peerpick.dns import wire
+from peerpick.dns.link import ERRORS, Link
+from peerpick.dns.query import Query
+from peerpick.dns.reply import Reply
+from peerpick.errors import Suspect
+
+# Shares of the timeout for which an answer is held back.
+_WAIT_FOR_VALIDATOR = 0.25
+_WAIT_FOR_EXPLANATION = 0.5
+_ERRATIC_SECONDS = 60.0
+
+Check = Callable[[Query, Reply], object]
+"""A closer look at a reply than relaying needs. It raises `Suspect` for a bad one."""
+
+
+class Declined(Suspect):
+    """The upstream replied with an error, or with a referral."""
+
+    def __init__(self, reply: Reply) -> None:
+        super().__init__(reply)
+        self.reply = reply
+
+    def __str__(self) -> str:
+        return wire.rcode_name(self.reply.rcode) if self.reply.rcode else "a referral"
+
+
+class Bogus(Exception):
+    """An upstream's SERVFAIL came from DNSSEC validation, and is the last word."""
+
+    def __init__(self, reply: Reply) -> None:
+        super().__init__("SERVFAIL (DNSSEC validation failed)")
+        self.reply = reply
+
+
+class Inquiry:
+    """Its `ask` and `verify` are what `Picker.race` is given."""
+
+    __slots__ = ("_check", "_links", "_query", "_servfails", "_validating", "_validator_done")
+
+    def __init__(self, query: Query, links: Mapping[str, Link], check: Check | None) -> None:
+        self._query = query
+        self._links = links
+        self._check = check
+        self._servfails: list[Reply] = []
+        self._validating = 0
+        self._validator_done: asyncio.Event | None = None
+
+    async def ask(self, peer: str) -> Reply:
+        link = self._links[peer]
+        validates = link.validates
+        self._validating += validates
+        try:
+            reply = await link.ask(self._query)
+        finally:
+            self._validating -= validates
+            if self._validator_done is not None and not self._validating:
+                self._validator_done.set()
+        if not reply.usable:
+            if reply.rcode == wire.SERVFAIL:
+                self._servfails.append(reply)
+            raise Declined(reply)
+        if self._check is not None:
+            self._check(self._query, reply)
+        return reply
+
+    def verify(self, reply: Reply) -> bool | Awaitable[bool]:
+        """True, or it raises `Bogus`: an upstream is not to blame for not validating."""
+        in_doubt = self._servfails or self._validating
+        if not in_doubt or self._query.flags & wire.CD or self._links[reply.source].validates:
+            return True
+        return self._rule_out_bogus(self._links[reply.source].timeout)
+
+    async def _rule_out_bogus(self, timeout: float) -> bool:
+        if self._validating:
+            # Validators are slowest on bogus names, which is just when a hedge would beat them.
+            done = self._validator_done = self._validator_done or asyncio.Event()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(timeout * _WAIT_FOR_VALIDATOR):
+                    await done.wait()
+        for servfail in self._servfails:
+            if await is_bogus(self._query, servfail, self._links[servfail.source]):
+                raise Bogus(servfail)
+        return True
+
+
+async def is_bogus(query: Query, servfail: Reply, link: Link) -> bool:
+    """Whether a SERVFAIL came from validation. Finding out may take a few more queries."""
+    if servfail.blames_dnssec:
+        link.validates = True
+        return True
+    now = asyncio.get_running_loop().time()
+    if query.flags & wire.CD or (not link.validates and now - link.erratic_at < _ERRATIC_SECONDS):
+        return False
+    with suppress(*ERRORS):
+        async with asyncio.timeout(link.timeout * _WAIT_FOR_EXPLANATION):
+            if await _fails_only_when_checking(query, link):
+                return True
+    link.erratic_at = now
+    return False
+
+
+async def _fails_only_when_checking(query: Query, link: Link) -> bool:
+    """Many validators give no reason, but answer once they are told not to validate."""
+    # An upstream that fails at random can pass this test once by chance.
+    for _ in range(1 if link.validates else 2):
+        if not (await link.ask(query.unchecked())).usable:
+            return False
+        if (await link.ask(query)).rcode != wire.SERVFAIL:
+            return False
+    return True

@@ -1,0 +1,123 @@
+"""The conversation with one upstream: EDNS, and whether its silence is its own fault.
+
+A name whose own servers are dead makes every upstream go quiet, just as an outage does. To tell
+the two apart, an upstream that owes a reply and says nothing is asked for the root's name servers,
+which any resolver has at hand. Any reply to this *pulse* shows that the name is at fault.
+"""
+
+import asyncio
+import errno
+from collections.abc import Callable
+from contextlib import suppress
+from math import inf
+
+from peerpick.dns import wire
+from peerpick.dns.background import Background
+from peerpick.dns.query import Query
+from peerpick.dns.reply import Reply
+from peerpick.dns.transports import Transport
+from peerpick.errors import Miss, PeerFailed, Suspect
+
+_PULSE = Query(b"\0\0\2\0\1").outgoing(edns=False)
+_PULSE_AFTER = 0.25  # of the timeout
+_NO_EDNS_SECONDS = 600.0
+_OUR_OWN_SHORTAGE = frozenset({errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM})
+
+ERRORS = OSError, PeerFailed, Suspect, Miss
+"""All that `Link.ask` raises."""
+
+
+class Unanswered(Suspect):
+    """An upstream that is alive did not answer this query in time."""
+
+
+class Link:
+    def __init__(
+        self, peer: str, transport: Transport, timeout: float, on_pulse: Callable[[str], None]
+    ) -> None:
+        self.peer = peer
+        self.timeout = timeout
+        self.validates = False
+        """Whether it has been seen to validate DNSSEC."""
+        self.erratic_at = -inf
+        """When it last sent a SERVFAIL that turned out to be its own fault."""
+        self._transport = transport
+        self._on_pulse = on_pulse
+        self._in_flight = 0
+        self._heard_at = self._pulsed_at = self._no_edns_until = -inf
+        self._watch: asyncio.TimerHandle | None = None
+        self._background = Background()
+
+    async def ask(self, query: Query) -> Reply:
+        loop = asyncio.get_running_loop()
+        started = loop.time()
+        self._in_flight += 1
+        if self._watch is None:
+            self._watch = loop.call_later(self.timeout * _PULSE_AFTER, self._look, started)
+        try:
+            async with asyncio.timeout(self.timeout):
+                reply = await self._negotiate(query, started)
+        except TimeoutError:
+            kind = Unanswered if self._heard_at > started else TimeoutError
+            raise kind(f"no reply in {self.timeout:g} s") from None
+        except OSError as error:
+            if error.errno in _OUR_OWN_SHORTAGE:
+                raise Miss(error.strerror) from error
+            raise
+        finally:
+            self._in_flight -= 1
+        self._heard_at = loop.time()
+        if reply.flags & wire.AD and reply.usable:
+            self.validates = True
+        return reply
+
+    def take_pulse(self) -> None:
+        now = asyncio.get_running_loop().time()
+        if now - self._pulsed_at >= self.timeout * _PULSE_AFTER * 0.9:  # Timers can ring early.
+            self._pulsed_at = now
+            self._background.start(self._pulse())
+
+    async def close(self) -> None:
+        if self._watch is not None:
+            self._watch.cancel()
+            self._watch = None
+        await self._background.stop()
+        await self._transport.close()
+
+    async def _negotiate(self, query: Query, now: float) -> Reply:
+        if now < self._no_edns_until and not query.edns_flags:
+            return await self._exchange(query.outgoing(edns=False))
+        reply = await self._exchange(query.outgoing())
+        ignorant = reply.edns_flags is None
+        if reply.rcode == wire.FORMERR or (reply.rcode == wire.NOTIMP and ignorant):
+            reply = await self._exchange(query.outgoing(edns=False))
+            # With an OPT record, the complaint was about this query only (RFC 6891, section 7).
+            if ignorant and reply.usable and not query.options:
+                self._no_edns_until = now + _NO_EDNS_SECONDS
+        return reply
+
+    async def _exchange(self, message: bytes) -> Reply:
+        received, age = await self._transport.exchange(message)
+        try:
+            reply = Reply(received, self.peer, age)
+        except wire.Malformed as error:
+            raise Suspect(f"a malformed reply: {error}") from None
+        if reply.flags & wire.TC:
+            raise Suspect("a truncated reply, where there was room for all of it")
+        return reply
+
+    def _look(self, since: float) -> None:
+        """One timer for the link, since one for each query would slow them all."""
+        self._watch = None
+        if self._in_flight:
+            if self._heard_at < since:
+                self.take_pulse()
+            loop = asyncio.get_running_loop()
+            self._watch = loop.call_later(self.timeout * _PULSE_AFTER, self._look, loop.time())
+
+    async def _pulse(self) -> None:
+        with suppress(*ERRORS):
+            async with asyncio.timeout(self.timeout):
+                await self._transport.exchange(_PULSE)
+            self._heard_at = asyncio.get_running_loop().time()
+            self._on_pulse(self.peer)

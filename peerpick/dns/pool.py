@@ -1,0 +1,119 @@
+"""Upstreams that are equivalent, and the picker that races them."""
+
+import asyncio
+from collections.abc import Callable, Collection, Mapping
+
+from peerpick.dns import wire
+from peerpick.dns.inquiry import Bogus, Check, Declined, Inquiry, is_bogus
+from peerpick.dns.link import Link
+from peerpick.dns.query import Query
+from peerpick.dns.reply import Reply
+from peerpick.dns.settings import Settings
+from peerpick.dns.transports import Transport
+from peerpick.dns.upstream import Upstream
+from peerpick.errors import AllPeersFailed, NoPeerAwake, PeersBusy
+from peerpick.health import Backoff
+from peerpick.picker import Picker
+
+# Retrying an upstream takes one small packet, so even a long outage is looked at often.
+_BACKOFF = Backoff(first=0.25, longest=1.5)
+_MOST_ATTEMPTS = 8
+# The least that RFC 9520, section 3.2, allows: any longer would delay recovery from an outage.
+_KEEP_FAILURES = 1
+_NO_REACHABLE_AUTHORITY = 22
+
+Opener = Callable[[Upstream, Settings], Transport]
+
+
+class UpstreamPool:
+    def __init__(self, settings: Settings, opener: Opener, check: Check | None) -> None:
+        self.picker: Picker[str] = Picker(
+            policy=settings.policy,
+            timeout=settings.timeout,
+            seed=settings.seed,
+            clock=settings.clock,
+            extra=settings.extra,
+            backoff=_BACKOFF,
+        )
+        self._settings = settings
+        self._opener = opener
+        self._check = check
+        self._links: dict[str, Link] = {}
+        self._members: set[str] = set()
+
+    def set_upstreams(self, upstreams: Collection[Upstream]) -> None:
+        """Those that stay keep their connections and all that was learned about them."""
+        wanted = {str(upstream): upstream for upstream in upstreams}
+        for peer, upstream in wanted.items():
+            if peer not in self._links:
+                transport = self._opener(upstream, self._settings)
+                self._links[peer] = Link(peer, transport, self._settings.timeout, self._is_alive)
+            self.picker.add(peer)
+        for peer in self._members - wanted.keys():
+            self.picker.remove(peer)
+        self._members = set(wanted)
+
+    async def close_removed(self) -> None:
+        """Call this once the queries that were in flight at `set_upstreams` have ended."""
+        removed = [self._links.pop(peer) for peer in self._links.keys() - self._members]
+        await asyncio.gather(*(link.close() for link in removed))
+
+    async def close(self) -> None:
+        for link in list(self._links.values()):
+            await link.close()
+
+    def is_down(self) -> bool:
+        """Whether every upstream is failing. If so they are checked on, as no query may come."""
+        if any(not row.reason for row in self.picker.ranking()):
+            return False
+        for peer in self._members:
+            self._links[peer].take_pulse()
+        return True
+
+    async def ask(self, query: Query, seconds: float) -> Reply:
+        """An answer, or else the reply that best explains the failure."""
+        inquiry = Inquiry(query, self._links, self._check)
+        try:
+            return await self.picker.race(
+                inquiry.ask,
+                verify=inquiry.verify,
+                attempts=min(len(self._members), _MOST_ATTEMPTS) or 1,
+                timeout=2 * self._settings.timeout,  # The link's own timeout says more.
+                deadline=max(seconds, 0.0),
+            )
+        except Bogus as bogus:
+            return _as_failure(bogus.reply, {bogus.reply.source: bogus})
+        except AllPeersFailed as failed:
+            return failure(failed.errors)
+        except (NoPeerAwake, PeersBusy):
+            return failure({})
+
+    async def found_bogus(self, query: Query, failed: Reply) -> bool:
+        """Whether a failure that `ask` returned came from DNSSEC validation."""
+        for peer, error in failed.errors.items():
+            if isinstance(error, Bogus) or (
+                isinstance(error, Declined)
+                and error.reply.rcode == wire.SERVFAIL
+                and await is_bogus(query, error.reply, self._links[peer])
+            ):
+                return True
+        return False
+
+    def _is_alive(self, peer: str) -> None:
+        self.picker.pool.observe({peer: 0.0}, timed=False)
+
+
+def failure(errors: Mapping[str, BaseException]) -> Reply:
+    """Pass on an upstream's SERVFAIL, for its extended error, or an error that all agree on."""
+    replies = [error.reply for error in errors.values() if isinstance(error, Declined)]
+    if servfails := [reply for reply in replies if reply.rcode == wire.SERVFAIL]:
+        return _as_failure(max(servfails, key=lambda reply: len(reply.options)), errors)
+    rcodes = {reply.rcode for reply in replies}
+    if len(replies) == len(errors) and len(rcodes) == 1 and 0 < min(rcodes) < wire.BADVERS:
+        return _as_failure(replies[0], errors)
+    return _as_failure(Reply.failure(_NO_REACHABLE_AUTHORITY, "no upstream answered"), errors)
+
+
+def _as_failure(reply: Reply, errors: Mapping[str, BaseException]) -> Reply:
+    reply.errors, reply.keep_for = errors, _KEEP_FAILURES
+    return reply

@@ -1,0 +1,172 @@
+"""An upstream's reply, kept in a form that can be sent to any client that asks the same."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from peerpick.dns import wire
+from peerpick.dns.query import Query
+from peerpick.dns.wire import AA, AD, CD, DO, HEADER, OPCODE, QR, RA, RD, TC, Malformed
+
+_LONGEST_TTL = 86_400
+_LONGEST_NEGATIVE_TTL = 10_800  # RFC 2308, section 5, suggests one to three hours.
+_NS, _SOA, _ANY = 2, 6, 255
+_ANSWERS = frozenset({wire.NOERROR, wire.NXDOMAIN, wire.YXDOMAIN})
+_REJECTIONS = frozenset({wire.FORMERR, wire.SERVFAIL, wire.NOTIMP, wire.REFUSED})
+_EXTENDED_ERROR = 15
+# The extended errors of RFC 8914 and its registry that report a failed validation.
+_DNSSEC_ERRORS = frozenset({1, 2, 5, 6, 7, 8, 9, 10, 11, 12, 25, 27})
+
+
+def matches(message: bytes, sent: bytes) -> bool:
+    """Whether `message` replies to `sent`, by ID and question (RFC 5452, 9.1)."""
+    if len(message) < HEADER.size or message[:2] != sent[:2]:
+        return False
+    _, flags, questions, *_ = HEADER.unpack_from(message)
+    if flags & (QR | OPCODE) != QR:
+        return False
+    if questions != 1:
+        # Servers that reject a query unread leave the question out. That is never an answer.
+        return not questions and flags & 15 in _REJECTIONS
+    end = wire.end_of_question(sent)
+    asked, echoed = sent[HEADER.size : end], message[HEADER.size : end]
+    return asked == echoed or (asked.lower() == echoed.lower() and asked[-4:] == echoed[-4:])
+
+
+def truncated(message: bytes) -> bool:
+    return bool(message[2] << 8 & TC)
+
+
+class Reply:
+    __slots__ = (
+        "_aged",
+        "_counts",
+        "_essential",
+        "_records",
+        "_ttls",
+        "edns_flags",
+        "errors",
+        "flags",
+        "keep_for",
+        "options",
+        "parsed",
+        "rcode",
+        "source",
+        "usable",
+    )
+
+    def __init__(self, message: bytes, source: str = "", age: int = 0) -> None:
+        """Read a message that `matches` a query, and has spent `age` seconds in a cache.
+
+        Raises `Malformed`.
+        """
+        _, flags, questions, answers, authorities, additionals = HEADER.unpack_from(message)
+        self.source = source
+        self.flags: int = flags & ~15
+        self.rcode: int = flags & 15
+        self.edns_flags: int | None = None
+        self.options = b""
+        self.errors: Mapping[str, BaseException] = {}
+        """For a failure, what went wrong at each upstream."""
+        self.parsed: Any = None
+        """For the resolver to keep what dnspython made of this reply."""
+
+        first = wire.end_of_question(message) if questions else HEADER.size
+        wanted = int.from_bytes(message[first - 4 : first - 2])
+        essentials = answers + authorities
+        ttls: list[tuple[int, int]] = []
+        found = has_soa = has_ns = False
+        last = essential = first
+        for start, kind, _, ttl, data, end in wire.records(
+            message, first, essentials + additionals
+        ):
+            if kind == wire.OPT:
+                if len(ttls) < essentials or message[start]:
+                    raise Malformed("the OPT record is not valid")
+                self.rcode |= ttl >> 24 << 4
+                self.edns_flags = ttl & 0xFFFF
+                self.options = wire.end_to_end(message[data:end])
+                break  # Any records after it are optional, and could not be moved up intact.
+            if ttl >> 31:
+                ttl = 0  # RFC 2181, section 8
+            if len(ttls) < answers:
+                found = found or wanted in (kind, _ANY)
+            elif len(ttls) < essentials:
+                has_ns = has_ns or kind == _NS
+                if kind == _SOA:
+                    if end - data < 22:
+                        raise Malformed("the SOA record is cut short")
+                    has_soa = True  # Its last field bounds a negative TTL (RFC 2308, section 5).
+                    ttl = min(ttl, int.from_bytes(message[end - 4 : end]), _LONGEST_NEGATIVE_TTL)
+            ttls.append((data - 6 - first, max(ttl - age, 0)))
+            last = end
+            if len(ttls) <= essentials:
+                essential = end
+
+        if not questions:
+            ttls, answers, authorities, last, essential = [], 0, 0, first, first
+        self._records = message[first:last]
+        self._ttls = ttls
+        self._counts = answers, authorities, len(ttls) - answers - authorities
+        self._essential = essential - first
+        self._aged = -1, b""
+        referral = has_ns and not (answers or has_soa or self.rcode or flags & (AA | RA))
+        self.usable = self.rcode in _ANSWERS and not referral
+        """Whether it settles the question, as NXDOMAIN and an empty answer do."""
+        cacheable = self.usable and (has_soa or (found and not self.rcode))
+        self.keep_for = min(_LONGEST_TTL, *[ttl for _, ttl in ttls]) if cacheable else 0
+        """The seconds for which it may be cached."""
+
+    @classmethod
+    def failure(cls, code: int, text: str) -> "Reply":
+        """A SERVFAIL of our own, with an extended error (RFC 8914)."""
+        reply = cls(HEADER.pack(b"\0\0", QR | RA | wire.SERVFAIL, 0, 0, 0, 0))
+        reply.options = wire.option(_EXTENDED_ERROR, code.to_bytes(2) + text.encode())
+        return reply
+
+    @property
+    def size(self) -> int:
+        return len(self._records) + len(self.options)
+
+    @property
+    def blames_dnssec(self) -> bool:
+        return any(
+            code == _EXTENDED_ERROR and int.from_bytes(value[:2]) in _DNSSEC_ERRORS
+            for code, value in wire.options(self.options)
+        )
+
+    def shorten(self, seconds: int) -> None:
+        """Let nobody keep this reply for longer."""
+        self._ttls = [(at, min(ttl, seconds)) for at, ttl in self._ttls]
+        self.keep_for = min(self.keep_for, seconds)
+        self._aged, self.parsed = (-1, b""), None
+
+    def render(self, query: Query, age: int = 0, limit: int = wire.LARGEST_MESSAGE) -> bytes:
+        """The response to `query`, `age` seconds after this reply came, in `limit` bytes."""
+        flags = self.flags & ~(RD | CD) | query.flags & (RD | CD) | self.rcode & 15
+        if not (query.flags & AD or query.edns_flags & DO):
+            flags &= ~AD  # RFC 6840, section 5.8
+        if age:
+            flags &= ~AA
+        edns = query.udp_size is not None
+        edns_flags = (self.edns_flags or 0) & ~DO | query.edns_flags & DO
+        opt = wire.opt_record(edns_flags, self.options) if edns else b""
+        body = self._records_at(age)
+        answers, authorities, additionals = self._counts
+
+        room = limit - HEADER.size - len(query.question) - len(opt)
+        if len(body) > room:
+            # Leaving out the additional section is not truncation (RFC 2181, section 9).
+            body, additionals = body[: self._essential], 0
+            if len(body) > room:
+                flags, body, answers, authorities = flags | TC, b"", 0, 0
+                opt = opt and wire.opt_record(edns_flags)
+        header = HEADER.pack(query.ident, flags, 1, answers, authorities, additionals + edns)
+        return header + query.question + body + opt
+
+    def _records_at(self, age: int) -> bytes:
+        if self._aged[0] != age:
+            body = bytearray(self._records)
+            for at, ttl in self._ttls:
+                body[at : at + 4] = max(ttl - age, 0).to_bytes(4)
+            self._aged = age, bytes(body)
+        return self._aged[1]

@@ -1,0 +1,176 @@
+"""An async resolver that returns dnspython's types and raises its errors."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from struct import pack
+from typing import TYPE_CHECKING, Self, Unpack
+
+import dns.name
+import dns.rdataclass
+import dns.rdatatype
+import dns.resolver
+import dns.reversename
+from dns.rdataclass import RdataClass
+from dns.rdatatype import RdataType
+
+from peerpick.checks import non_negative, positive
+from peerpick.dns import system, wire
+from peerpick.dns.answers import Answer, NoSuchName, answer_from, check, error_from
+from peerpick.dns.lookups import Lookups
+from peerpick.dns.pool import failure
+from peerpick.dns.query import Query
+from peerpick.dns.reply import Reply
+from peerpick.dns.routes import Routing, parse_domain
+from peerpick.dns.settings import Options, Settings
+from peerpick.dns.system import StrPath
+from peerpick.picker import Picker
+
+if TYPE_CHECKING:
+    from aiohttp.abc import AbstractResolver
+
+# Each takes a socket or two, and macOS lets a process open 256. Further lookups wait their turn.
+_MOST_IN_FLIGHT = 100
+
+
+class Resolver:
+    """Resolves names through the best of several upstreams. Use it on one event loop.
+
+    Args:
+        upstreams: Addresses or URLs; by default, the name servers of resolv.conf.
+        routes: Other upstreams for the names under some domains.
+        search: Domains to try relative names in; by default, those of resolv.conf.
+        ndots: A name with this many dots is tried as it stands first.
+        resolv_conf: A file to read in place of the system's. When `upstreams` are given, only
+            a file that is named here is read.
+        options: `peerpick.dns.Options` describes the rest.
+    """
+
+    def __init__(
+        self,
+        upstreams: Iterable[str] | None = None,
+        *,
+        routes: Mapping[str, Iterable[str]] | None = None,
+        search: Iterable[str] | None = None,
+        ndots: int | None = None,
+        resolv_conf: StrPath | None = None,
+        **options: Unpack[Options],
+    ) -> None:
+        if isinstance(search, str):
+            raise TypeError("search must be a collection of domains, not one string")
+        found = system.settle(upstreams is not None, resolv_conf)
+        domains = found.search if search is None else tuple(search)
+        self._search = [parse_domain(domain) for domain in domains]
+        self._ndots = found.ndots if ndots is None else non_negative("ndots", ndots)
+        upstreams = found.upstreams if upstreams is None else upstreams
+        routing = Routing.parse(upstreams, routes or {}, domains)
+        self._lookups = Lookups(routing, Settings(**options), check=check)
+        self._slots = asyncio.Semaphore(_MOST_IN_FLIGHT)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        await self._lookups.close()
+
+    @property
+    def pickers(self) -> list[Picker[str]]:
+        """One for each pool of upstreams, the default pool's first."""
+        return self._lookups.router.pickers
+
+    def for_aiohttp(self, hosts: StrPath = system.HOSTS) -> AbstractResolver:
+        """For `aiohttp.TCPConnector(resolver=...)`. It knows `localhost` and the hosts file too."""
+        from peerpick.dns.connector import ConnectorResolver  # aiohttp is slow to import
+
+        return ConnectorResolver(self, system.HostsFile(hosts))
+
+    async def resolve(
+        self,
+        qname: dns.name.Name | str,
+        rdtype: RdataType | str = RdataType.A,
+        rdclass: RdataClass | str = RdataClass.IN,
+        *,
+        search: bool = True,
+        raise_on_no_answer: bool = True,
+        lifetime: float | None = None,
+        dnssec: bool = False,
+    ) -> Answer:
+        """Look up one set of records, with their signatures if `dnssec` is set.
+
+        Raises `NXDOMAIN`, `NoAnswer`, `YXDOMAIN`, `NoNameservers` or `LifetimeTimeout`, all from
+        `dns.resolver`, as its own `resolve` does.
+        """
+        rdtype, rdclass = RdataType.make(rdtype), RdataClass.make(rdclass)
+        if dns.rdatatype.is_metatype(rdtype) or dns.rdataclass.is_metaclass(rdclass):
+            raise dns.resolver.NoMetaqueries
+        if lifetime is not None:
+            positive("lifetime", lifetime)
+        denials = {}
+        spent = 0.0
+        for name in self.candidates(qname, search=search):
+            question = name.to_digestable() + pack("!HH", rdtype, rdclass)
+            query = Query(question, wire.RD | wire.AD, wire.DO if dnssec else 0, udp_size=0)
+            if (found := self._lookups.cache.get(query.key)) is None:
+                reply, spent = await self._look_up(query, lifetime, spent)
+                found = reply, 0
+            reply, age = found
+            if not reply.usable:
+                raise error_from(query, reply, spent)
+            answer = answer_from(query, reply, age)
+            if reply.rcode == wire.YXDOMAIN:
+                raise dns.resolver.YXDOMAIN
+            if reply.rcode == wire.NXDOMAIN:
+                denials[name] = answer
+            elif answer.rrset is None and raise_on_no_answer:
+                raise dns.resolver.NoAnswer(response=answer.response)  # type: ignore[no-untyped-call]
+            else:
+                return answer
+        raise NoSuchName.of(denials)
+
+    async def resolve_address(self, address: str, *, lifetime: float | None = None) -> Answer:
+        """Look up the PTR records of an IP address."""
+        return await self.resolve(dns.reversename.from_address(address), "PTR", lifetime=lifetime)
+
+    def candidates(self, qname: dns.name.Name | str, *, search: bool = True) -> list[dns.name.Name]:
+        """The absolute names that `resolve` tries for `qname`, in order."""
+        name = dns.name.from_text(qname, None) if isinstance(qname, str) else qname
+        if name.is_absolute():
+            return [name]
+        names = [name + dns.name.root]
+        for domain in self._search if search else ():
+            with suppress(dns.name.NameTooLong):
+                names.append(name + domain)
+        return names if len(name) > self._ndots else [*names[1:], names[0]]
+
+    async def _look_up(
+        self, query: Query, lifetime: float | None, spent: float
+    ) -> tuple[Reply, float]:
+        """The reply, and the seconds spent on it and before it. Waiting for a turn is free."""
+        loop = asyncio.get_running_loop()
+        reply: asyncio.Future[Reply] = loop.create_future()
+
+        def deliver(result: Reply | None) -> None:
+            if not reply.done():
+                reply.set_result(result or failure({}))
+
+        def finish(result: Reply) -> None:
+            self._slots.release()
+            deliver(result)
+
+        await self._slots.acquire()
+        started = loop.time()
+        own = self._lookups.settings.lifetime
+        # The lookup may be shared, so a caller in a hurry leaves it running.
+        self._lookups.submit(query, finish, max(own, lifetime or 0))
+        if lifetime is None and not spent:
+            return await reply, loop.time() - started
+        timer = loop.call_later((lifetime or own) - spent, deliver, None)
+        try:
+            return await reply, spent + loop.time() - started
+        finally:
+            timer.cancel()

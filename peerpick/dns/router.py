@@ -1,0 +1,98 @@
+"""Takes each query to the pool that may answer it.
+
+Private and public upstreams in one list are never raced. Any name could be one that only the
+private side knows, or knows differently, so that side is asked first and the public side stands in
+when it fails. Names that are plainly private never leave it.
+"""
+
+import asyncio
+
+import dns.name
+
+from peerpick.dns import wire
+from peerpick.dns.inquiry import Check
+from peerpick.dns.pool import Opener, UpstreamPool
+from peerpick.dns.query import Query
+from peerpick.dns.reply import Reply
+from peerpick.dns.routes import ROOT, Routing
+from peerpick.dns.settings import Settings
+from peerpick.picker import Picker
+
+# Seconds to keep a stand-in's answer, which the private side may contradict when it is back.
+_STAND_IN_TTL = 5
+
+
+class Router:
+    def __init__(
+        self, routing: Routing, settings: Settings, opener: Opener, check: Check | None
+    ) -> None:
+        self._settings = settings
+        self._opener = opener
+        self._check = check
+        self._pools: dict[tuple[bytes, bool], UpstreamPool] = {}
+        """By suffix and by whether they are private."""
+        self._retired: list[UpstreamPool] = []
+        self.set_routing(routing)
+
+    @property
+    def pickers(self) -> list[Picker[str]]:
+        return [pool.picker for pool in self._pools.values()]
+
+    def set_routing(self, routing: Routing) -> None:
+        old, self._pools, self.routing = self._pools, {}, routing
+        for suffix, upstreams in routing.upstreams.items():
+            sides = sorted({upstream.private for upstream in upstreams}, reverse=True)
+            for private in sides:
+                pool = old.pop((suffix, private), None)
+                pool = pool or UpstreamPool(self._settings, self._opener, self._check)
+                pool.set_upstreams([each for each in upstreams if each.private == private])
+                pool.picker.name = self._name(suffix, stand_in=private != sides[0])
+                self._pools[suffix, private] = pool
+        self._retired += old.values()
+
+    async def close_removed(self) -> None:
+        """Call this once the queries that were in flight at `set_routing` have ended."""
+        while self._retired:
+            await self._retired[-1].close()
+            self._retired.pop()
+        for pool in list(self._pools.values()):
+            await pool.close_removed()
+
+    async def close(self) -> None:
+        for pool in [*self._retired, *self._pools.values()]:
+            await pool.close()
+
+    async def ask(self, query: Query, seconds: float) -> Reply:
+        suffix = self.routing.suffix_for(query.name)
+        private, public = self._pools.get((suffix, True)), self._pools.get((suffix, False))
+        if private and public and not self.routing.is_private(query.name):
+            return await _ask_in_turn(private, public, query, seconds)
+        return await (private or self._pools[suffix, False]).ask(query, seconds)
+
+    def _name(self, suffix: bytes, *, stand_in: bool) -> str:
+        name = self._settings.name
+        if suffix != ROOT:
+            name += "/" + dns.name.from_wire(suffix, 0)[0].to_text(omit_final_dot=True)
+        return f"{name}:public" if stand_in else name
+
+
+async def _ask_in_turn(
+    private: UpstreamPool, public: UpstreamPool, query: Query, seconds: float
+) -> Reply:
+    clock = asyncio.get_running_loop().time
+    end = clock() + seconds
+    inside = None
+    if not private.is_down():
+        inside = await private.ask(query, seconds / 2)
+        # A SERVFAIL may be a failed validation, which the public side would not repeat.
+        if inside.usable or await private.found_bogus(query, inside):
+            return inside
+
+    outside = await public.ask(query, end - clock())
+    if inside is not None and inside.rcode == wire.REFUSED:
+        return outside  # The private side says that this name is none of its business.
+    if outside.usable and outside.rcode != wire.NXDOMAIN:
+        outside.shorten(_STAND_IN_TTL)
+        return outside
+    # Only the private side can say that a name does not exist.
+    return inside or await private.ask(query, end - clock())

@@ -1,0 +1,102 @@
+"""Which upstreams may be asked about which names."""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+
+import dns.exception
+import dns.name
+
+from peerpick.dns.upstream import ConfigError, Upstream, parse_upstream
+from peerpick.text import redact
+
+MOST_UPSTREAMS = 64
+MOST_ROUTES = 1000
+
+ROOT = b"\0"
+# Suffixes that mean nothing on the public internet, and the reverse zones of private addresses.
+_LOCAL_SUFFIXES = (
+    *("corp", "home", "home.arpa", "internal", "intranet", "lan", "local", "localdomain"),
+    *("localhost", "private"),
+    *(f"{zone}.in-addr.arpa" for zone in ("10", "127", "168.192", "254.169")),
+    *(f"{second}.172.in-addr.arpa" for second in range(16, 32)),
+    *(f"{second}.100.in-addr.arpa" for second in range(64, 128)),
+    *(f"{zone}.f.ip6.arpa" for zone in ("c", "d", "8.e", "9.e", "a.e", "b.e")),
+)
+
+
+@dataclass(frozen=True)
+class Routing:
+    """A checked configuration. Suffixes are in wire form and lower case."""
+
+    upstreams: Mapping[bytes, tuple[Upstream, ...]]
+    private_suffixes: frozenset[bytes]
+
+    @classmethod
+    def parse(
+        cls, upstreams: Iterable[str], routes: Mapping[str, Iterable[str]], search: Iterable[str]
+    ) -> "Routing":
+        if len(routes) > MOST_ROUTES:
+            raise ConfigError(f"{len(routes):,} routes is over the limit of {MOST_ROUTES:,}")
+        table = {ROOT: _parse_list(upstreams)}
+        for suffix, members in routes.items():
+            try:
+                if (key := _suffix_key(suffix)) in table:
+                    raise ConfigError("that domain has upstreams already")
+                table[key] = _parse_list(members)
+            except ConfigError as error:
+                raise ConfigError(f"route '{redact(suffix[:200])}': {error}") from None
+        private = frozenset(map(_suffix_key, (*_LOCAL_SUFFIXES, *search))) - {ROOT}
+        return cls(table, private)
+
+    def __iter__(self) -> Iterator[Upstream]:
+        for members in self.upstreams.values():
+            yield from members
+
+    def suffix_for(self, name: bytes) -> bytes:
+        """The longest suffix of `name` that has a route."""
+        return ROOT if len(self.upstreams) == 1 else _longest(name, self.upstreams) or ROOT
+
+    def is_private(self, name: bytes) -> bool:
+        one_label = len(name) == name[0] + 2
+        return one_label or _longest(name, self.private_suffixes) is not None
+
+
+def parse_domain(text: str) -> dns.name.Name:
+    try:
+        if any(character.isspace() or character in ",/:=@" for character in text):
+            raise dns.exception.SyntaxError
+        return dns.name.from_text(text)
+    except (dns.exception.DNSException, UnicodeError):
+        raise ConfigError(f"'{redact(text[:200])}' is not a domain name") from None
+
+
+def _suffix_key(text: str) -> bytes:
+    # Other resolvers' files write a suffix as *.example, .example or ~example.
+    return parse_domain(text.strip().lstrip("*~.")).to_digestable()
+
+
+def _longest(name: bytes, suffixes: Collection[bytes]) -> bytes | None:
+    while name:
+        if name in suffixes:
+            return name
+        name = name[name[0] + 1 :]
+    return None
+
+
+def _parse_list(texts: Iterable[str]) -> tuple[Upstream, ...]:
+    if isinstance(texts, str):
+        raise TypeError("upstreams must be a collection of strings, not one string")
+    members: dict[str, Upstream] = {}
+    for upstream in map(parse_upstream, texts):
+        members[str(upstream)] = upstream
+        if len(members) > MOST_UPSTREAMS:
+            raise ConfigError(f"a list holds at most {MOST_UPSTREAMS} upstreams")
+    if not members:
+        raise ConfigError("the list of upstreams is empty")
+    plain = [peer for peer, upstream in members.items() if not upstream.encrypted]
+    if 0 < len(plain) < len(members):
+        raise ConfigError(
+            f"{plain[0]} is not encrypted, but others in its list are; "
+            "give it a route for the domains that it serves"
+        )
+    return tuple(members.values())

@@ -1,0 +1,56 @@
+"""The options that the resolver and the forwarder share."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from ssl import SSLContext, create_default_context
+from typing import TypedDict
+
+from peerpick.checks import count, positive
+
+
+class Options(TypedDict, total=False):
+    name: str
+    """The `pool` label in metrics. A route's pool is named `NAME/SUFFIX`."""
+    timeout: float
+    """Seconds to wait for one upstream."""
+    lifetime: float
+    """Seconds for a whole lookup."""
+    extra: float
+    """The duplicates that may be sent per query; `math.inf` asks every upstream at once."""
+    cache_size: int
+    """The most replies to keep; 0 keeps none."""
+    tls: SSLContext | None
+    """Verifies encrypted upstreams; by default, against the system's authorities."""
+    policy: str
+    """A name from `peerpick.policies.NAMES`."""
+    seed: int | None
+    """Makes the choice of upstreams repeatable. It has no bearing on IDs or ports."""
+    clock: Callable[[], float]
+
+
+@dataclass(frozen=True)
+class Settings:
+    """`Options`, checked and with the gaps filled."""
+
+    name: str = "dns"
+    timeout: float = 2.0
+    lifetime: float = 5.0
+    extra: float = 0.17
+    cache_size: int = 10_000
+    tls: SSLContext | None = None
+    policy: str = "adaptive"
+    seed: int | None = None
+    clock: Callable[[], float] = time.monotonic
+
+    def __post_init__(self) -> None:
+        positive("timeout", self.timeout)
+        positive("lifetime", self.lifetime)
+        if self.cache_size != 0:
+            count("cache_size", self.cache_size)
+
+    @cached_property
+    def tls_context(self) -> SSLContext:
+        # Loading the system's authorities takes tens of milliseconds, so plain pools never do.
+        return self.tls or create_default_context()

@@ -1,0 +1,130 @@
+"""The system's own settings: resolv.conf and the hosts file."""
+
+import io
+import os
+import re
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import dns.exception
+import dns.name
+import dns.resolver
+
+from peerpick.dns.upstream import Address, ConfigError, as_address, parse_upstream
+from peerpick.text import redact
+
+StrPath = str | os.PathLike[str]
+
+if sys.platform == "win32":
+    HOSTS = Path(os.environ.get("SYSTEMROOT", "C:/Windows"), "System32/drivers/etc/hosts")
+else:
+    HOSTS = Path("/etc/hosts")
+RESOLV_CONF = Path("/etc/resolv.conf")
+
+_MOST_RESOLV_CONF_BYTES = 1 << 20
+_MOST_HOSTS_BYTES = 32 << 20  # Block lists of a million names are kept in hosts files.
+_MOST_NDOTS = 15  # as in glibc
+_COMMENT = re.compile(r"[#;].*")
+
+
+@dataclass(frozen=True)
+class ResolvConf:
+    upstreams: tuple[str, ...] = ()
+    search: tuple[str, ...] = ()
+    ndots: int = 1
+
+
+def read_resolv_conf(path: StrPath | None = None) -> ResolvConf:
+    """Read the given file, or the system's settings: on Windows, those are in the registry."""
+    system = dns.resolver.Resolver(configure=False)
+    source = RESOLV_CONF if path is None else Path(path)
+    try:
+        if path is None and sys.platform == "win32":
+            system.read_registry()
+        else:
+            lines = _words(_read(source, _MOST_RESOLV_CONF_BYTES))
+            for number, (keyword, *values) in lines:
+                if keyword.lower() == "nameserver" and not (values and as_address(values[0])):
+                    raise ConfigError(f"line {number}: 'nameserver' needs an IP address")
+            # dnspython would take a trailing comment for search domains, and skip capitals.
+            tidy = (" ".join([keyword.lower(), *values]) for _, (keyword, *values) in lines)
+            system.read_resolv_conf(io.StringIO("\n".join(tidy)))
+        # To the C library, an unspecified address means this machine.
+        local = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+        servers = (local.get(str(server), str(server)) for server in system.nameservers)
+        upstreams = tuple(str(parse_upstream(server)) for server in servers)
+    except dns.resolver.NoResolverConfiguration:
+        raise ConfigError(f"{source} has no 'nameserver' line; name an upstream") from None
+    except (dns.exception.DNSException, ValueError) as error:
+        raise ConfigError(f"{source}: {redact(str(error)[:300])}") from None
+    domains = (domain for domain in system.search or [system.domain] if domain != dns.name.root)
+    ndots = 1 if system.ndots is None else min(max(system.ndots, 0), _MOST_NDOTS)
+    return ResolvConf(upstreams, tuple(domain.to_text(True) for domain in domains), ndots)
+
+
+def settle(upstreams_given: bool, path: StrPath | None) -> ResolvConf:
+    """With upstreams of their own, callers get no system settings unless they name the file."""
+    return ResolvConf() if upstreams_given and path is None else read_resolv_conf(path)
+
+
+class HostsFile:
+    """It is read again whenever it changes. A missing one has no names."""
+
+    def __init__(self, path: StrPath) -> None:
+        self._path = Path(path)
+        self._version: tuple[int, ...] | None = None
+        self._names: dict[str, list[Address]] = {}
+
+    def is_stale(self) -> bool:
+        return self._stat() != self._version
+
+    def load(self) -> None:
+        version = self._stat()
+        names: dict[str, list[Address]] = {}
+        addresses: dict[str, Address | None] = {}  # A block list repeats one address throughout.
+        try:
+            text = "" if version is None else _read(self._path, _MOST_HOSTS_BYTES)
+        except ConfigError as error:
+            raise ConfigError(f"{self._path}: {error}") from None
+        for _, (first, *aliases) in _words(text):
+            if first not in addresses:
+                addresses[first] = as_address(first)
+            if address := addresses[first]:
+                for alias in aliases:
+                    names.setdefault(_canonical(alias), []).append(address)
+        self._names, self._version = names, version
+
+    def addresses(self, name: str) -> list[Address]:
+        return list(dict.fromkeys(self._names.get(_canonical(name), ())))
+
+    def _stat(self) -> tuple[int, ...] | None:
+        try:
+            status = self._path.stat()
+        except OSError:
+            return None
+        return status.st_ino, status.st_mtime_ns, status.st_size
+
+
+def _canonical(name: str) -> str:
+    return name.lower().removesuffix(".")
+
+
+def _words(text: str) -> list[tuple[int, list[str]]]:
+    """The number and words of each line that has any."""
+    lines = enumerate(_COMMENT.sub("", text).split("\n"), 1)
+    return [(number, words) for number, line in lines if (words := line.split())]
+
+
+def _read(path: Path, most_bytes: int) -> str:
+    try:
+        # Only comments hold anything but ASCII, so their encoding does not matter.
+        with path.open(encoding="utf-8-sig", errors="replace") as file:
+            text = file.read(most_bytes + 1)
+    except OSError as error:
+        raise ConfigError(error.strerror) from None
+    if len(text) > most_bytes:
+        raise ConfigError(f"it is over the limit of {most_bytes >> 20} MiB")
+    if "\0" in text:
+        raise ConfigError("it is not UTF-8 text; save it as UTF-8")
+    return text

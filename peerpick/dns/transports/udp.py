@@ -1,0 +1,79 @@
+"""DNS over UDP, from a new port for each query, and over TCP when the reply is truncated."""
+
+import asyncio
+import os
+import socket
+from contextlib import suppress
+
+from peerpick.dns.reply import matches, truncated
+from peerpick.dns.settings import Settings
+from peerpick.dns.transports.stream import Stream
+from peerpick.dns.upstream import Upstream
+from peerpick.dns.wire import LARGEST_MESSAGE
+from peerpick.errors import Suspect
+
+# Shares of the timeout to wait before each resend. RFC 9520, section 3.1, allows two. They matter
+# only when there is no other upstream to hedge to, or no budget to do it.
+_RESENDS = 0.2, 0.3
+_MOST_STRAYS = 100
+
+
+class Udp:
+    def __init__(self, upstream: Upstream, settings: Settings) -> None:
+        self._family = socket.AF_INET6 if ":" in upstream.host else socket.AF_INET
+        self._upstream = upstream
+        self._timeout = settings.timeout
+        self._tcp = Stream(upstream, settings)
+
+    async def exchange(self, message: bytes) -> tuple[bytes, int]:
+        reply = await self._by_datagram(message)
+        if reply is not None and not truncated(reply):
+            return reply, 0
+        try:
+            return await self._tcp.exchange(message)
+        except OSError as error:
+            # The upstream is still good for every answer that fits a datagram.
+            raise Suspect(f"the answer needs TCP, which failed: {error}") from error
+
+    async def close(self) -> None:
+        await self._tcp.close()
+
+    async def _by_datagram(self, message: bytes) -> bytes | None:
+        """None if so many wrong replies come that someone may be guessing (RFC 5452, 9.3)."""
+        loop = asyncio.get_running_loop()
+        noise = os.urandom(4)
+        message = noise[:2] + message[2:]
+        timer: asyncio.TimerHandle
+
+        def resend(waits: tuple[float, ...]) -> None:
+            nonlocal timer
+            with suppress(OSError):
+                sock.send(message)
+            if waits:
+                timer = loop.call_later(waits[0] * self._timeout, resend, waits[1:])
+
+        with socket.socket(self._family, socket.SOCK_DGRAM) as sock:
+            sock.setblocking(False)
+            # Some systems hand out ports in sequence. Theirs serves only if ours is taken.
+            with suppress(OSError):
+                sock.bind(("", 0x8000 | int.from_bytes(noise[2:])))
+            # Once connected, the socket hears only this address and port, and hears of refusals.
+            sock.connect(socket_address(self._upstream.host, self._upstream.port))
+            sock.send(message)
+            timer = loop.call_later(_RESENDS[0] * self._timeout, resend, _RESENDS[1:])
+            try:
+                for _ in range(_MOST_STRAYS):
+                    if matches(reply := await loop.sock_recv(sock, LARGEST_MESSAGE), message):
+                        return reply
+            finally:
+                timer.cancel()
+        return None
+
+
+def socket_address(host: str, port: int) -> tuple[str, int] | tuple[str, int, int, int]:
+    """An IPv6 address's interface is looked up each time, since interfaces come and go."""
+    host, _, scope = host.partition("%")
+    if not scope:
+        return host, port
+    numeric = scope.isdecimal() and len(scope) < 10
+    return host, port, 0, int(scope) if numeric else socket.if_nametoindex(scope)

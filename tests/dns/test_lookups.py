@@ -1,0 +1,230 @@
+"""Which reply wins, who is blamed, and what is cached: in virtual time, with no sockets."""
+
+import asyncio
+import errno
+from math import inf
+from random import Random
+
+import pytest
+
+from peerpick.dns.routes import Routing
+from tests.dns.helpers import (
+    Fake,
+    address_in,
+    closed_port,
+    faked,
+    label,
+    rcode,
+    respond,
+    rrset,
+    says,
+    silence,
+)
+
+pytestmark = pytest.mark.virtual
+
+FAULTS = [silence, closed_port, says(rcode="SERVFAIL"), says(rcode="REFUSED")]
+
+
+def pool(count, answer=respond):
+    return {f"192.0.2.{n}": Fake(0.01 * n, answer) for n in range(1, count + 1)}
+
+
+def now():
+    return asyncio.get_running_loop().time()
+
+
+@pytest.mark.parametrize("answer", [says(rcode="NXDOMAIN"), says(None)])
+async def test_a_negative_answer_is_an_answer(answer):
+    fakes = pool(3, answer)
+    async with faked(fakes, extra=0) as dns:
+        response = await dns.ask("a.test")
+        assert response.authority and not response.answer
+        await dns.ask("a.test")
+    assert sum(len(fake.queries) for fake in fakes.values()) == 1
+
+
+@pytest.mark.parametrize("extra", [0.17, inf])
+@pytest.mark.parametrize("fault", [*FAULTS, lambda query: respond(query).to_wire()[:-3]])
+async def test_the_one_good_upstream_is_found_however_slow(fault, extra):
+    fakes = pool(3, fault) | {"192.0.2.9": Fake(0.2)}
+    async with faked(fakes, extra=extra) as dns:
+        assert {rcode(response) for response in await dns.traffic("a", 30)} == {"NOERROR"}
+        assert dns.states()["192.0.2.9"] == "awake"
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+async def test_it_leaves_a_failing_upstream_and_is_back_within_two_seconds(fault):
+    fakes = {
+        "192.0.2.1": Fake(0.005, says("192.0.2.1")),
+        "192.0.2.2": Fake(0.03, says("192.0.2.2")),
+    }
+    best = fakes["192.0.2.1"]
+    async with faked(fakes) as dns:
+        await dns.traffic("before", 40)
+        best.answer, best.queries = fault, []
+        assert {rcode(response) for response in await dns.traffic("during", 200)} == {"NOERROR"}
+        assert len(best.queries) < 30
+        best.answer = says("192.0.2.1")
+        after = await dns.traffic("after", 60)
+    assert [address_in(response) for response in after[40:]].count("192.0.2.1") >= 18
+
+
+@pytest.mark.parametrize("count", [1, 3, 12])
+@pytest.mark.parametrize("fault", FAULTS[:2])
+async def test_it_starts_with_every_upstream_dead_and_finds_the_one_that_returns(fault, count):
+    fakes = pool(count, fault)
+    async with faked(fakes) as dns:
+        started = now()
+        assert {rcode(response) for response in await dns.traffic("a", 40, 0.2)} == {"SERVFAIL"}
+        assert now() - started < 8 + 5.01
+        fakes[f"192.0.2.{count}"].answer = respond
+        after = await dns.traffic("b", 60)
+    assert {rcode(response) for response in after[40:]} == {"NOERROR"}
+
+
+@pytest.mark.parametrize("fault", [silence, says(rcode="SERVFAIL"), says(rcode="REFUSED")])
+@pytest.mark.parametrize("count", [1, 3])
+async def test_names_that_fail_everywhere_put_nobody_to_sleep(fault, count):
+    fakes = pool(count, lambda query: (fault if "bad" in label(query) else respond)(query))
+    async with faked(fakes) as dns:
+        await dns.traffic("good", 20)
+        for number in range(6):
+            responses = await dns.traffic(f"bad{number}-", 3, every=0)
+            assert "NOERROR" not in map(rcode, responses)
+            assert set(dns.states().values()) == {"awake"}
+
+
+async def test_attempts_are_bounded_in_a_large_pool():
+    fakes = pool(30, says(rcode="SERVFAIL"))
+    async with faked(fakes) as dns:
+        await dns.ask("a.test")
+    asked = [len(fake.queries) for fake in fakes.values()]
+    assert (sum(asked), max(asked)) == (8, 1)
+
+
+async def test_an_error_that_all_agree_on_is_passed_on_and_a_mixture_is_servfail():
+    fakes = pool(2, says(rcode="REFUSED"))
+    async with faked(fakes) as dns:
+        assert rcode(await dns.ask("a.test")) == "REFUSED"
+        fakes["192.0.2.1"].answer = closed_port
+        response = await dns.ask("b.test", use_edns=0)
+    assert (rcode(response), response.options[0].code) == ("SERVFAIL", 22)
+
+
+async def test_running_out_of_sockets_is_not_held_against_upstreams():
+    def no_sockets(query):
+        raise OSError(errno.EMFILE, "Too many open files")
+
+    async with faked(pool(2, no_sockets)) as dns:
+        assert {rcode(response) for response in await dns.traffic("a", 5, 0)} == {"SERVFAIL"}
+        assert set(dns.states().values()) == {"awake"}
+
+
+async def test_extra_sets_the_traffic():
+    async def sent(**options):
+        rng = Random(1)
+        fakes = pool(4)
+        for fake in fakes.values():
+            fake.latency = lambda _, usual=fake.latency: usual * rng.lognormvariate(0, 0.5)
+        async with faked(fakes, **options) as dns:
+            await dns.traffic("a", 200)
+        return sum(len(fake.queries) for fake in fakes.values()) / 200
+
+    assert await sent(extra=0) == 1
+    assert 1 < await sent() < 1.3
+    assert await sent(extra=inf) > 3.5
+
+
+async def test_an_upstream_without_edns_is_asked_again_without_it_and_remembered():
+    def old(query):
+        return query.to_wire()[:2] + b"\x81\x01" + bytes(8) if query.edns >= 0 else respond(query)
+
+    fake = Fake(answer=old)
+    async with faked({"192.0.2.1": fake}) as dns:
+        assert [rcode(await dns.ask(name, use_edns=0)) for name in "ab"] == ["NOERROR"] * 2
+        await dns.ask("c", want_dnssec=True)
+        await asyncio.sleep(601)
+        await dns.ask("d")
+    assert [query.edns for query in fake.queries] == [0, -1, -1, 0, -1, 0, -1]
+
+
+# The cache
+
+
+async def test_ttls_count_down_until_the_answer_is_fetched_again():
+    fake = Fake()
+    async with faked({"192.0.2.1": fake}) as dns:
+        ttls = []
+        for _ in range(4):
+            ttls.append((await dns.ask("a.test")).answer[0].ttl)
+            await asyncio.sleep(25.1)
+    assert (ttls, len(fake.queries)) == ([60, 35, 10, 60], 2)
+
+
+async def test_do_and_cd_have_entries_of_their_own():
+    fake = Fake()
+    async with faked({"192.0.2.1": fake}) as dns:
+        for options in [{}, {"want_dnssec": True}, {"flags": 0x110}] * 2:
+            await dns.ask("a.test", **options)
+    asked = [(query.ednsflags, query.flags & 0x10) for query in fake.queries]
+    assert asked == [(0, 0), (0x8000, 0), (0, 0x10)]
+
+
+async def test_a_failure_is_kept_for_a_second():
+    fake = Fake(answer=says(rcode="SERVFAIL"))
+    async with faked({"192.0.2.1": fake}) as dns:
+        await dns.ask("a.test")
+        fake.answer = respond
+        await asyncio.sleep(0.9)
+        assert rcode(await dns.ask("a.test")) == "SERVFAIL"
+        await asyncio.sleep(0.2)
+        assert rcode(await dns.ask("a.test")) == "NOERROR"
+
+
+async def test_the_least_recently_used_answer_makes_way():
+    fake = Fake()
+    async with faked({"192.0.2.1": fake}, cache_size=2) as dns:
+        for name in "abacab":
+            await dns.ask(name)
+    assert fake.labels == list("abcb")
+
+
+async def test_large_answers_are_bounded_in_bytes():
+    def large(query):
+        response = respond(query)
+        response.answer += [rrset("a.test.", 60, "TYPE65280", r"\# 40000 " + "00" * 40_000)]
+        return response.to_wire(max_size=65_535)
+
+    async with faked({"192.0.2.1": Fake(answer=large)}, cache_size=100) as dns:
+        await dns.traffic("a", 6)
+        assert len(dns.lookups.cache) == 3
+
+
+async def test_identical_queries_in_flight_are_merged():
+    fake = Fake()
+    async with faked({"192.0.2.1": fake}, cache_size=0) as dns:
+        responses = await asyncio.gather(*map(dns.ask, ["a.test", "A.TEST", "b.test"] * 5))
+        await dns.ask("a.test")
+    assert [label(response) for response in responses] == ["a", "A", "b"] * 5
+    assert fake.labels == ["a", "b", "a"]
+
+
+# Changing the upstreams
+
+
+async def test_new_routing_keeps_what_was_learned_and_lets_lookups_in_flight_finish():
+    fakes = {"192.0.2.1": Fake(), "192.0.2.2": Fake(0.5, says("192.0.2.2")), "192.0.2.3": Fake()}
+    async with faked(fakes, ["192.0.2.1"], {"corp": ["192.0.2.2"]}) as dns:
+        await dns.traffic("a", 5)
+        [learned] = dns.lookups.router.pickers[0].ranking()
+        in_flight = asyncio.create_task(dns.ask("wiki.corp"))
+        await asyncio.sleep(0.1)
+
+        await dns.lookups.reconfigure(Routing.parse(["192.0.2.1", "192.0.2.3"], {}, ()))
+        [picker] = dns.lookups.router.pickers
+        assert (picker.ranking()[0].estimate, len(picker)) == (learned.estimate, 2)
+        assert not fakes["192.0.2.2"].closed
+        assert address_in(await in_flight) == "192.0.2.2"
+        assert address_in(await dns.ask("wiki.corp")) == "192.0.2.1"
+        assert [fake.closed for fake in fakes.values()] == [False, True, False]

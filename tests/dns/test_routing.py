@@ -1,0 +1,93 @@
+"""Upstreams that are not equivalent: routes, and private beside public."""
+
+import asyncio
+from math import inf
+
+import pytest
+
+from tests.dns.helpers import Fake, address_in, closed_port, faked, rcode, says, silence
+
+pytestmark = pytest.mark.virtual
+
+INSIDE, OUTSIDE = "10.0.0.1", "192.0.2.1"
+
+
+def mixed(inside=None, outside=None):
+    return {
+        INSIDE: Fake(0.3, inside or says(INSIDE)),
+        OUTSIDE: Fake(0.001, outside or says(OUTSIDE)),
+    }
+
+
+async def test_the_longest_suffix_of_whole_labels_decides():
+    fakes = {f"192.0.2.{n}": Fake(answer=says(f"192.0.2.{n}")) for n in (1, 2, 3)}
+    routes = {"Corp.Test.": ["192.0.2.2"], "*.lab.corp.test": ["192.0.2.3"]}
+    expected = {"corp.test": 2, "A.CORP.test": 2, "a.lab.corp.test": 3, "xcorp.test": 1, ".": 1}
+    async with faked(fakes, ["192.0.2.1"], routes) as dns:
+        for name, number in expected.items():
+            assert address_in(await dns.ask(name)) == f"192.0.2.{number}"
+        names = [picker.name for picker in dns.lookups.router.pickers]
+    assert names == ["dns", "dns/corp.test", "dns/lab.corp.test"]
+
+
+async def test_a_route_that_fails_does_not_fall_back_to_the_default_upstreams():
+    fakes = mixed(closed_port)
+    async with faked(fakes, [OUTSIDE], {"example.test": [INSIDE]}) as dns:
+        assert rcode(await dns.ask("a.example.test")) == "SERVFAIL"
+    assert not fakes[OUTSIDE].queries
+
+
+@pytest.mark.parametrize("extra", [0.17, inf])
+async def test_while_the_private_side_answers_the_public_side_hears_nothing(extra):
+    fakes = mixed(outside=says(rcode="NXDOMAIN"))
+    async with faked(fakes, extra=extra) as dns:
+        assert set(map(address_in, await dns.traffic("wiki", 30))) == {INSIDE}
+    assert not fakes[OUTSIDE].queries
+
+
+@pytest.mark.parametrize("fault", [silence, closed_port, says(rcode="REFUSED")])
+async def test_plainly_private_names_never_leave_the_private_side(fault):
+    fakes = mixed(fault)
+    names = ["nas", "a.home.arpa", "a.LAN", "1.0.168.192.in-addr.arpa", "a.office.example"] * 2
+    async with faked(fakes, search=["office.example"]) as dns:
+        for name in names:
+            assert not (await dns.ask(name)).answer
+    assert not fakes[OUTSIDE].queries
+
+
+@pytest.mark.parametrize("fault", [silence, closed_port, says(rcode="SERVFAIL")])
+async def test_the_public_side_stands_in_briefly_until_the_private_side_is_back(fault):
+    fakes = mixed(fault)
+    async with faked(fakes) as dns:
+        during = await dns.traffic("a", 40, every=0.2)
+        assert {(address_in(r), r.answer[0].ttl) for r in during} == {(OUTSIDE, 5)}
+        fakes[INSIDE].answer = says(INSIDE)
+        after = await dns.traffic("b", 15, every=0.2)
+    assert set(map(address_in, after[10:])) == {INSIDE}
+
+
+async def test_nobody_waits_for_a_private_side_that_is_known_to_be_down():
+    clock = asyncio.get_running_loop().time
+    async with faked(mixed(silence)) as dns:
+        await dns.traffic("a", 5)
+        started = clock()
+        await dns.traffic("b", 20, every=0.25)
+        assert clock() - started < 5.1
+
+
+async def test_a_public_nxdomain_needs_the_private_sides_word():
+    fakes = mixed(closed_port, says(rcode="NXDOMAIN"))
+    async with faked(fakes) as dns:
+        assert set(map(rcode, await dns.traffic("a", 5))) == {"SERVFAIL"}
+        fakes[INSIDE].answer = says(INSIDE)
+        assert address_in(await dns.ask("b.test")) == INSIDE
+        fakes[INSIDE].answer = says(rcode="REFUSED")
+        assert rcode(await dns.ask("c.test")) == "NXDOMAIN"
+
+
+async def test_a_prefix_overrides_what_the_address_suggests():
+    async with faked(mixed(), [f"public:{INSIDE}", OUTSIDE]) as dns:
+        assert address_in((await dns.traffic("a", 30))[-1]) == OUTSIDE
+    async with faked(mixed(), [f"public:{INSIDE}", f"private:{OUTSIDE}"]) as dns:
+        pools = {picker.name: picker.peers for picker in dns.lookups.router.pickers}
+    assert pools == {"dns": [OUTSIDE], "dns:public": [INSIDE]}
