@@ -52,7 +52,7 @@ def test_unknown_types_flags_and_options_and_signatures_pass_through():
     assert (outgoing.flags & 0x150, outgoing.ednsflags) == (0x150, 0x8040)
     assert list(outgoing.options) == [UNKNOWN]
 
-    response = respond(query, flags=0x40)
+    response = respond(query, flags=0x50)
     response.answer = [
         rrset("www.test.", 300, "TYPE65280", r"\# 3 c00c00"),
         rrset("www.test.", 300, "RRSIG", RRSIG),
