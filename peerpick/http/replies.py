@@ -1,0 +1,127 @@
+"""What a reply's status and headers say about its host and about the file."""
+
+import re
+import ssl
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from email.utils import mktime_tz, parsedate_tz
+from os import strerror
+
+import aiohttp
+
+from peerpick.errors import Blame, PeerFailed
+from peerpick.text import redact
+
+# A mistaken Retry-After must not take a host out of a long-lived picker for good.
+_LONGEST_PAUSE = 3600.0
+_CONTENT_RANGE = re.compile(r"bytes[ =](\d{1,18})-(\d{1,18})/(\d{1,18}|\*)", re.IGNORECASE)
+
+USEFUL_BYTES = 4096
+"""Fewer than this within a timeout is a trickle, which counts as silence."""
+MISSING = frozenset({404, 410})
+REDIRECTS = frozenset({301, 302, 303, 307, 308})
+
+
+@dataclass(frozen=True, slots=True)
+class Version:
+    """What tells one version of a file from another."""
+
+    size: int | None
+    etag: str | None = None
+    """Only a strong one, since a weak one makes no promise about the bytes."""
+    modified: int | None = None
+    sample: str | None = None
+    """A hash of the first few bytes, where they have been seen."""
+
+    @classmethod
+    def of(cls, headers: Mapping[str, str], size: int | None) -> "Version":
+        etag = headers.get("ETag", "")
+        strong = etag and not etag.upper().startswith("W/")
+        return cls(size, etag if strong else None, _date(headers.get("Last-Modified", "")))
+
+    @property
+    def identified(self) -> bool:
+        return self.size is not None and (self.etag is not None or self.modified is not None)
+
+    def same_as(self, other: "Version") -> bool:
+        """Either validator will do: each server makes up its own ETag, and copies lose dates."""
+        return (
+            self.identified
+            and (self.size, self.sample) == (other.size, other.sample)
+            and (
+                (self.etag is not None and self.etag == other.etag)
+                or (self.modified is not None and self.modified == other.modified)
+            )
+        )
+
+
+def content_range(headers: Mapping[str, str]) -> tuple[int, int, int | None] | None:
+    """The start, the end (exclusive) and the file's size, if the header makes sense."""
+    match = _CONTENT_RANGE.fullmatch(headers.get("Content-Range", "").strip())
+    if match is None:
+        return None
+    start, end = int(match[1]), int(match[2]) + 1
+    size = None if match[3] == "*" else int(match[3])
+    return (start, end, size) if start < end and (size is None or end <= size) else None
+
+
+def encoding(headers: Mapping[str, str]) -> str:
+    """The content coding, or an empty string for none."""
+    return headers.get("Content-Encoding", "").strip().lower().removeprefix("identity")
+
+
+def retry_after(status: int, headers: Mapping[str, str]) -> float | None:
+    """The seconds for which the host asks to be left alone."""
+    text = headers.get("Retry-After", "").strip()
+    if re.fullmatch(r"[0-9]+(\.[0-9]+)?", text):
+        return min(float(text), _LONGEST_PAUSE)
+    if (until := _date(text)) is not None:
+        # Against the host's own clock, which may differ from ours.
+        now = _date(headers.get("Date", "")) or time.time()
+        return min(max(0.0, until - now), _LONGEST_PAUSE)
+    return 1.0 if status == 429 else None
+
+
+def overloaded(status: int) -> bool:
+    """Whether the status speaks of the host's own state, whatever was asked."""
+    return status in (408, 429, 502, 503, 504)
+
+
+def failure(response: aiohttp.ClientResponse) -> PeerFailed:
+    pause = retry_after(response.status, response.headers)
+    return PeerFailed(f"HTTP {response.status}", retry_after=pause)
+
+
+def blame(error: Exception) -> Blame | None:
+    """A `classify=` function: not all of aiohttp's network errors are an `OSError`."""
+    return Blame.PEER if isinstance(error, aiohttp.ClientError) else None
+
+
+def describe(error: BaseException) -> str:
+    """A few words on what went wrong, free of credentials."""
+    if isinstance(error, aiohttp.ClientConnectorCertificateError):
+        error = error.certificate_error
+    elif isinstance(error, aiohttp.ClientConnectorError):
+        error = error.os_error
+    if isinstance(error, ssl.SSLCertVerificationError):
+        return f"its certificate was refused ({redact(error.verify_message)})"
+    if isinstance(error, aiohttp.ClientHttpProxyError):
+        return f"the proxy answered HTTP {error.status}"
+    if isinstance(error, aiohttp.ClientResponseError):
+        return "the reply was not valid HTTP"
+    if isinstance(error, aiohttp.ClientPayloadError):
+        return "the body broke off"
+    if isinstance(error, TimeoutError):
+        return "timed out"
+    if isinstance(error, ConnectionError) and error.errno:
+        return strerror(error.errno).lower()
+    return redact(getattr(error, "strerror", None) or error) or type(error).__name__
+
+
+def _date(text: str) -> int | None:
+    with suppress(ValueError, OverflowError, IndexError):
+        if parts := parsedate_tz(text):
+            return mktime_tz((*parts[:9], parts[9] or 0))
+    return None

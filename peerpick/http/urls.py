@@ -1,0 +1,60 @@
+"""URLs as users give them, and the credentials that go with them."""
+
+import re
+from base64 import b64encode
+from functools import lru_cache
+from urllib.parse import unquote_to_bytes
+
+from yarl import URL
+
+from peerpick.http.errors import InputError
+from peerpick.text import redact
+
+_WEB = re.compile(r"https?://", re.IGNORECASE)
+_ENCODED = re.compile(r"[!-~]+")
+_CREDENTIAL = re.compile(r"auth|cookie|token|key|secret|session|pass|sign|cred|jwt", re.IGNORECASE)
+_NOT_CREDENTIALS = ("idempotency-key", "sec-websocket-key")
+
+
+def is_web(url: str) -> bool:
+    return _WEB.match(url) is not None
+
+
+def parse_url(text: str) -> URL:
+    try:
+        url = URL(text)
+        if not (is_web(text) and url.raw_host and url.port):
+            raise ValueError
+        url.raw_host.encode("idna")  # The resolver would raise this much later.
+        if not _ENCODED.fullmatch(text):
+            return url
+        # Quoting again would turn %2F into / and so break the signature of a signed URL.
+        given = URL(text, encoded=True)
+        return URL.build(
+            scheme=url.scheme,
+            authority=url.raw_authority,
+            path=given.raw_path,
+            query_string=given.raw_query_string,
+            encoded=True,
+        )
+    except (ValueError, IndexError):
+        raise InputError(f"{redact(text)[:200]} is not an HTTP or HTTPS URL") from None
+
+
+def origin(url: URL) -> str:
+    """The scheme, host and port, which is how a download's picker knows a host."""
+    return f"{url.scheme}://{url.host_port_subcomponent}"
+
+
+def login(url: URL) -> dict[str, str]:
+    """The header that stands for the URL's user and password, if it has them."""
+    if url.raw_user is None and url.raw_password is None:
+        return {}
+    pair = unquote_to_bytes(f"{url.raw_user or ''}:{url.raw_password or ''}")
+    return {"Authorization": f"Basic {b64encode(pair).decode()}"}
+
+
+@lru_cache(maxsize=256)
+def is_credential(header: str) -> bool:
+    """Going by its name, since APIs make up their own: `X-Api-Key`, `Private-Token`."""
+    return header.lower() not in _NOT_CREDENTIALS and _CREDENTIAL.search(header) is not None

@@ -1,0 +1,254 @@
+import asyncio
+import io
+import os
+import sys
+import zipfile
+from contextlib import asynccontextmanager
+
+import aiohttp
+import pytest
+from aiohttp import web
+from yarl import URL
+
+from peerpick import Picker
+from peerpick.http import InputError, MirrorProxy
+from simnet.mirror import Mirror
+from tests.http.helpers import DATA, OTHER, answering, in_order, mirror, run, serving, until
+
+
+@asynccontextmanager
+async def proxied(bases, **options):
+    picker = in_order(bases, **options)
+    async with MirrorProxy(picker, race=False) as proxy, aiohttp.ClientSession() as session:
+
+        async def get(path, method="GET", **headers):
+            url = URL(proxy.url + path, encoded=True)
+            headers = {name.replace("_", "-"): value for name, value in headers.items()}
+            async with session.request(
+                method, url, headers=headers, allow_redirects=False
+            ) as reply:
+                return reply.status, reply.headers, await reply.read()
+
+        yield proxy, get
+    assert all(row.in_flight == 0 for row in picker.ranking())
+
+
+async def test_bodies_ranges_and_validators_pass_through():
+    async with serving(mirror()) as net, proxied(net.urls.values()) as (_, get):
+        status, headers, body = await get("f")
+        assert (status, body) == (200, DATA)
+        status, head, body = await get("f", "HEAD")
+        assert (status, head["Content-Length"], body) == (200, str(len(DATA)), b"")
+        status, ranged, body = await get("f", Range="bytes=5-9", If_Range=headers["ETag"])
+        assert (status, ranged["Content-Range"], body) == (206, "bytes 5-9/1500000", DATA[5:10])
+        assert (await get("f", If_None_Match=headers["ETag"]))[0] == 304
+        assert (await get("f", Range="bytes=9999999-"))[0] == 416
+        assert (await get("f", "POST"))[0] == 405
+
+
+@pytest.mark.parametrize("fault", ["short_body", "hang", "trickle"])
+@pytest.mark.parametrize("start", [0, 1000])
+async def test_another_host_carries_on_mid_body(fault, start):
+    async with (
+        serving(mirror(fault=fault), mirror(OTHER, modified=5), mirror(), rate=50e6) as net,
+        proxied(net.urls.values(), timeout=0.4) as (proxy, get),
+    ):
+        _, _, body = await get("f", **{"Range": f"bytes={start}-"} if start else {})
+    assert body == DATA[start:]
+    assert proxy.handovers >= 1
+
+
+@pytest.mark.parametrize(
+    "other",
+    [mirror(OTHER, modified=5), mirror(DATA + b"x"), mirror(fault="ignore_ranges"), Mirror({})],
+    ids=["another date", "another size", "no ranges", "absent"],
+)
+async def test_without_the_same_version_the_response_breaks_visibly(other):
+    first = mirror()
+    async with serving(first, other, rate=2e6) as net, proxied(net.urls.values()) as (proxy, get):
+        reading = asyncio.create_task(get("f"))
+        await until(lambda: first.sent > 100_000)
+        await net.crash("0")
+        with pytest.raises(aiohttp.ClientError):
+            await reading
+    assert proxy.broken == 1
+
+
+async def test_an_old_client_also_sees_the_break(program):
+    host = mirror(fault="no_length")
+    async with serving(host, rate=1e6) as net, proxied(net.urls.values()) as (proxy, _):
+        curl = asyncio.create_task(run(program("curl"), "-qs", "--http1.0", proxy.url + "f"))
+        await until(lambda: host.sent > 100_000)
+        await net.crash("0")
+        assert (await curl)[0] != 0
+
+
+async def test_a_small_body_fails_over_unseen_even_without_validators():
+    small = [mirror(DATA[:9000], fault=f, modified=None, etag=None) for f in ("short_body", None)]
+    async with serving(*small) as net, proxied(net.urls.values()) as (_, get):
+        assert (await get("f"))[2] == DATA[:9000]
+
+
+async def test_misses_and_errors_move_on_and_the_most_telling_is_passed_on():
+    hosts = mirror(status=503), Mirror({}), mirror(), mirror(status=500)
+    async with serving(*hosts) as net, proxied(net.urls.values()) as (_, get):
+        assert (await get("f"))[2] == DATA
+        assert (await get("absent"))[0] == 404
+        for name in net.hosts:
+            await net.crash(name)
+        status, _, body = await get("f")
+        assert (status, b"no peer" in body) == (502, True)
+
+
+async def test_a_file_that_no_host_has_is_not_sought_at_all_of_them():
+    async with serving(*[Mirror({})] * 8) as net, proxied(net.urls.values()) as (_, get):
+        assert (await get("absent"))[0] == 404
+        assert sum(len(server.requests) for server in net.servers.values()) == 3
+
+
+@pytest.mark.parametrize(
+    "target",
+    [
+        "/../x",
+        "/a/../../x",
+        "/%2e%2e/x",
+        "/..%2fx",
+        "/..%5Cx",
+        "/%252e%252e/x",
+        "/..;/x",
+        "/..",
+        "{}x",
+    ],
+)
+async def test_no_request_leaves_the_base_path(target):
+    async with serving(Mirror({"x": b"private"})) as net:
+        async with proxied([net.urls["0"] + "pub/"]) as (proxy, _):
+            reader, writer = await asyncio.open_connection(proxy.host, proxy.port)
+            writer.write(f"GET {target.format(net.urls['0'])} HTTP/1.0\r\n\r\n".encode())
+            assert b" 400 " in await reader.readline()
+            writer.close()
+        assert not net.servers["0"].requests
+
+
+async def test_the_base_brings_its_path_query_and_login_and_the_client_none_of_its_own():
+    async def echo(request):
+        told = request.raw_path, request.headers["Authorization"], request.headers.get("Cookie")
+        return web.Response(text=repr(told), headers={"Set-Cookie": "a=b"})
+
+    async with (
+        answering(echo) as url,
+        proxied([url.replace("//", "//a:b@") + "pub?key=1"]) as (_, get),
+    ):
+        _, headers, body = await get("/g%2B%2B/a..b?v=2", Authorization="mine", Cookie="c=d")
+    assert body.decode() == repr(("/pub//g%2B%2B/a..b?key=1&v=2", "Basic YTpi", None))
+    assert "Set-Cookie" not in headers
+
+
+async def test_redirects_are_passed_on_and_never_followed():
+    async def redirect(request):
+        return web.Response(status=302, headers={"Location": request.query["to"]})
+
+    async with answering(redirect) as url, proxied([url + "pub"]) as (_, get):
+        for location, expected in {
+            "/pub/dir/": "/dir/",
+            "next": "/a/next",
+            url + "pub/x": "/x",
+            "/public": url + "public",
+            "http://127.0.0.1:1/x": "http://127.0.0.1:1/x",
+        }.items():
+            assert (await get(f"a/b?to={location}"))[1]["Location"] == expected
+
+
+async def test_draining_finishes_what_is_in_flight_and_then_breaks_off():
+    host = Mirror({"short": DATA[:300_000], "long": DATA * 20})
+    async with serving(host, rate=4e6) as net, proxied(net.urls.values()) as (proxy, get):
+        short, long = (asyncio.create_task(get(name)) for name in host.files)
+        await until(lambda: len(net.servers["0"].requests) == 2)
+        await proxy.drain(1.0)
+        assert (await short)[2] == DATA[:300_000]
+        with pytest.raises(aiohttp.ClientError):
+            await long
+        with pytest.raises(aiohttp.ClientConnectorError):
+            await get("short")
+
+
+async def test_a_client_that_leaves_is_not_the_hosts_fault():
+    host = mirror()
+    async with serving(host, rate=1e6) as net, proxied(net.urls.values()) as (proxy, get):
+        reading = asyncio.create_task(get("f"))
+        await until(lambda: host.sent > 100_000)
+        reading.cancel()
+        await until(lambda: not proxy.picker.ranking()[0].in_flight)
+    assert proxy.picker.ranking()[0].failure_rate == 0
+
+
+async def test_past_its_limit_the_proxy_refuses_at_once(monkeypatch):
+    monkeypatch.setattr("peerpick.http.proxy.MOST_REQUESTS", 1)
+    host = mirror()
+    async with serving(host, rate=1e5) as net, proxied(net.urls.values()) as (_, get):
+        first = asyncio.create_task(get("f"))
+        await until(lambda: net.servers["0"].requests)
+        assert (await get("f"))[0] == 503
+        first.cancel()
+
+
+def test_a_peer_that_is_not_a_web_url_is_refused_without_its_password():
+    with pytest.raises(InputError, match=r"^ftp://host/ is not"):
+        MirrorProxy(Picker(["ftp://me:secret@host/"]))
+
+
+@asynccontextmanager
+async def flapping(net, mirrors):
+    """Whichever host is sending dies after each 200 kB, and the last to die comes back."""
+
+    async def flap():
+        down = None
+        while True:
+            marks = [m.sent + 200_000 for m in mirrors]
+            await until(
+                lambda marks=marks: any(m.sent > n for m, n in zip(mirrors, marks, strict=True))
+            )
+            if down:
+                await net.repair(down)
+            down = str(max(range(len(mirrors)), key=lambda n: mirrors[n].sent - marks[n]))
+            await net.crash(down)
+
+    task = asyncio.create_task(flap())
+    try:
+        async with MirrorProxy(Picker(net.urls.values(), seed=1)) as proxy:
+            yield proxy
+    finally:
+        task.cancel()
+        await asyncio.wait([task])
+    assert proxy.handovers >= 2
+
+
+async def test_curl_while_the_hosts_flap(program, tmp_path):
+    mirrors = [mirror() for _ in range(3)]
+    async with serving(*mirrors, rate=5e6) as net, flapping(net, mirrors) as proxy:
+        code, _, err = await run(program("curl"), "-qfsS", "-o", tmp_path / "f", proxy.url + "f")
+    assert (code, err) == (0, "")
+    assert (tmp_path / "f").read_bytes() == DATA
+
+
+async def test_pip_while_the_hosts_flap(tmp_path):
+    pytest.importorskip("pip._vendor")
+    wheel, name = io.BytesIO(), "demo-1.0-py3-none-any.whl"
+    with zipfile.ZipFile(wheel, "w") as archive:
+        archive.writestr("demo.bin", DATA)
+        archive.writestr(
+            "demo-1.0.dist-info/METADATA", "Metadata-Version: 2.1\nName: demo\nVersion: 1.0\n"
+        )
+        archive.writestr("demo-1.0.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
+        archive.writestr("demo-1.0.dist-info/RECORD", "")
+    page = f'<!DOCTYPE html><a href="../../packages/{name}">{name}</a>'.encode()
+    mirrors = [Mirror({"simple/demo/": page, f"packages/{name}": wheel.getvalue()}) for _ in "abc"]
+    async with serving(*mirrors, rate=5e6) as net, flapping(net, mirrors) as proxy:
+        pip = "-m pip --isolated --disable-pip-version-check --no-cache-dir --retries 0 install"
+        code, _, err = await run(
+            *(sys.executable, *pip.split(), "--no-deps", "--target", tmp_path),
+            *("--index-url", proxy.url + "simple/", "demo"),
+            env={"PIP_CONFIG_FILE": os.devnull},
+        )
+    assert code == 0, err
+    assert (tmp_path / "demo.bin").read_bytes() == DATA
