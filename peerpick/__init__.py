@@ -46,7 +46,13 @@ __all__ = [
 ]
 
 # What needs a heavy library is imported on first use: a name, and the module that holds it.
-_LAZY = {"dns": "peerpick.dns", "download": "peerpick.http", "metrics": "peerpick.metrics"}
+_LAZY = {
+    "dns": "peerpick.dns",
+    "download": "peerpick.http",
+    "fleet": "peerpick.fleet",
+    "metrics": "peerpick.metrics",
+    "state": "peerpick.state",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -36,9 +36,9 @@ T = TypeVar("T")
 _MOST_FAILURES = 16
 # Without `deadline=`, a request waits this long for peers that are all failing or paused.
 _OUTAGE_WAIT = 60.0
-# The less urgent a duplicate, the more of the allowance it must leave for others. A hedge that finds
-# too little left waits half as long again, and by then is urgent enough to leave one fewer.
-_SPARE_FOR_SCOUT, _SPARE_FOR_HEDGE = 3.0, 3.0
+# The less urgent a duplicate, the more of the allowance it must leave for others. A hedge that
+# finds too little left waits half as long again, and by then is urgent enough to leave one fewer.
+_SPARE = 3
 
 
 class Attempts(Generic[P, T]):
@@ -81,7 +81,10 @@ class Attempts(Generic[P, T]):
                 pool.estimates.duplicates.earn()
         try:
             try:
-                async with self._scope:
+                if self._request.racing or self._terms.deadline is not None:
+                    async with self._scope:
+                        await self._fail_over()
+                else:
                     await self._fail_over()
             except TimeoutError:
                 if not self._scope.expired():
@@ -208,7 +211,7 @@ class Attempts(Generic[P, T]):
         self._verifying += 1
         try:
             verdict = terms.verify(result)
-            if await verdict if isawaitable(verdict) else verdict:
+            if verdict is True or (await verdict if isawaitable(verdict) else verdict):
                 return True
             error = PeerFailed("the answer failed verification")
         except PeerFailed as raised:
@@ -246,10 +249,10 @@ class Attempts(Generic[P, T]):
     def _back_up(self, lead: Lease[P]) -> None:
         allowance = self._pool.estimates.duplicates
         copies = allowance.share
-        if allowance.tokens > _SPARE_FOR_SCOUT and self._duplicate(_SPARE_FOR_SCOUT, scout=True):
+        if allowance.tokens >= 1 + _SPARE and self._duplicate(_SPARE, scout=True):
             copies -= 1
         # An allowance of a whole duplicate per request, or more, is spent without waiting.
-        while copies >= 1 and self._duplicate(_SPARE_FOR_HEDGE):
+        while copies >= 1 and self._duplicate(_SPARE):
             copies -= 1
         if allowance.share:
             self._hedge_when_late(lead)
@@ -257,7 +260,7 @@ class Attempts(Generic[P, T]):
     def _hedge_when_late(self, lease: Lease[P]) -> None:
         with self._pool.lock:
             patience = self._pool.policy.patience(lease.record, lease.load, lease.size)
-        self._hedge_in(patience, patience, _SPARE_FOR_HEDGE)
+        self._hedge_in(patience, patience, _SPARE)
 
     def _hedge_in(self, delay: float, waited: float, spare: float) -> None:
         if self._hedge_timer is not None:

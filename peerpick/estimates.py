@@ -24,6 +24,8 @@ class PoolEstimates:
     budget: SpendBudget | None = None
     picks: int = 0
     """Leases issued before this one."""
+    inherited_picks: int = 0
+    """How many of those stand for earlier runs, through saved state."""
     serial: int = 0
     """The number of the newest lease or observation."""
     now: float = 0.0
@@ -37,6 +39,11 @@ class PoolEstimates:
     latency: PoolLatency = field(default_factory=PoolLatency)
     known: dict["PeerRecord", None] = field(default_factory=dict)
     """The peers that have ever answered. In a large swarm they are few."""
+
+    @property
+    def stranger_cost(self) -> float:
+        """The expected cost of an attempt at a peer that has not been tried."""
+        return self.latency.mean + self.timeout * self.dead_share
 
     def reward_for(self, latency: float, ending: Ending = SUCCESS) -> float:
         earned = 1 - latency / self.reward_scale if latency < self.reward_scale else 0.0

@@ -103,7 +103,8 @@ class _PoolReader:
         with pool.lock:
             now = pool.catch_up()
             records = list(pool.roster.records.values())
-            tally, picks = deepcopy(pool.tally), pool.estimates.picks
+            tally = deepcopy(pool.tally)
+            picks = pool.estimates.picks - pool.estimates.inherited_picks
         regret = self.picker.regret()
         states = Counter(pool.roster.state(record, now) for record in records)
 

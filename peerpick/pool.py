@@ -45,6 +45,8 @@ class Pool:
         self.regret = LiveRegret()
         self.retries = Allowance(0.2, burst=30)
         self.dropped: deque[Lease[Any]] = deque()
+        self.on_admit: Callable[[PeerRecord], None] | None = None
+        """Fills in a new peer's record from saved state."""
         self._waiters: dict[Waiter, None] = {}
         self._learner = Learner(estimates, self.roster, backoff, rng)
         self._numbers = count()
@@ -116,6 +118,8 @@ class Pool:
         record.limit = limit or inf
         self.roster.records[peer] = record
         self.policy.joined(record)
+        if self.on_admit is not None:
+            self.on_admit(record)
         return record
 
     def _changed(self, record: PeerRecord) -> None:

@@ -8,7 +8,7 @@ chance; they fade more slowly with each lapse, so a bad one does not get them of
 from dataclasses import dataclass
 from math import exp
 
-_MEMORY_PER_LAPSE = 150  # picks
+_MEMORY_PER_LAPSE = 300  # picks
 _LONGEST_MEMORY = 5000
 # After this many successes in a row, two failures are better explained by an outage than by chance.
 _DEPENDABLE = 8

@@ -4,12 +4,12 @@ A request takes a fixed time plus a time per byte, so latency is proportional to
 the *knee* is the size at which the two are equal: the peer's bandwidth-delay product.
 """
 
-from math import exp, log
+from math import exp, log, sqrt
 
 USUAL_KNEE = 200_000.0  # bytes: 20 ms at 10 MB/s
 # Variances of the knee's logarithm: for the first peer to be measured, and between peers.
-_UNKNOWN, _BETWEEN_PEERS = 9.0, 1.5
-_LARGEST_STEP = 4.0
+_UNKNOWN, _BETWEEN_PEERS = 9.0, 4.0
+_LARGEST_STEP = 6.0
 _NEVER_CERTAIN = 2e-3
 
 
@@ -52,6 +52,13 @@ class SizeModel:
         slope = self._slope(self._pool.mean if size is None else size)
         return slope * slope * (self.variance or self._pool.knee_variance)
 
+    def at_best(self, size: float | None) -> float:
+        """The factor by which the stretch falls if the knee is three deviations kinder."""
+        size = self._pool.mean if size is None else size
+        shift = 3 * sqrt(self.variance or self._pool.knee_variance)
+        knee = (self.knee or self._pool.knee) * exp(shift if size > self.anchor else -shift)
+        return (knee + size) / (knee + self.anchor) / self.stretch(size)
+
     def learn(self, size: float, pull: float, total_variance: float) -> None:
         """One Kalman step. `pull` is the residual over its variance, which is `total_variance`."""
         pool, slope = self._pool, self._slope(size)
@@ -61,7 +68,10 @@ class SizeModel:
         step = max(-_LARGEST_STEP, min(_LARGEST_STEP, slope * variance * pull))
         self.knee = max(1e-3, min(1e15, (self.knee or pool.knee) * exp(step)))
         explained = slope * slope * variance / total_variance
-        self.variance = variance * (1 - explained) + _NEVER_CERTAIN
+        # The slope holds only nearby, so the longer the step, the less sure where it has landed.
+        self.variance = min(
+            variance * (1 - explained) + step * step / 16 + _NEVER_CERTAIN, _UNKNOWN
+        )
         # The pool's knee follows quickly while it is a mere guess, and slowly afterwards.
         share = explained * max(0.2, 1 - _BETWEEN_PEERS / pool.knee_variance)
         pool.knee *= (self.knee / pool.knee) ** share

@@ -18,12 +18,16 @@ from peerpick.text import redact, table
 from simnet import trace
 from simnet.comparing import compare
 from simnet.demo import PLAYERS, play_live
+from simnet.dns import serve_dns
+from simnet.dns_demo import dns_leg
 from simnet.executors import executor_for
 from simnet.host import Host
 from simnet.http import HttpNetwork, HttpServer
+from simnet.metered_commands import budget_command, market_command
 from simnet.players import player_for
 from simnet.report import Comparison
 from simnet.scenario import MOST_HOSTS, MOST_REQUESTS, Scenario, ScenarioError, built_in, load
+from simnet.theory.command import theory
 from simnet.world import build
 
 _USUAL_PLAYERS = ("adaptive", "adaptive+race", "auer", "exp4-ix", "dnsdist", "peak-ewma", "random")
@@ -62,6 +66,10 @@ def _comparison_options(command: Callable[..., None]) -> Callable[..., None]:
 @click.group()
 def main() -> None:
     """A simulated network of flapping hosts, for comparing ways to pick among them."""
+
+
+for _command in (budget_command, market_command, theory):
+    main.add_command(_command)
 
 
 @main.command()
@@ -130,17 +138,26 @@ def _draw(comparison: Comparison, path: Path | None) -> None:
 @_seed
 @click.option("--address", default="127.0.0.1", show_default=True, help="Where to listen.")
 @click.option("--port", type=click.IntRange(1, 65535), help="The first of consecutive ports.")
+@click.option("--dns", is_flag=True, help="Serve DNS in place of HTTP.")
 @click.option("--seconds", type=click.FloatRange(min=0), help="Stop after this long.")
 @click.option("--json", "as_json", is_flag=True, help="Print the addresses as one line of JSON.")
 def serve(
-    scenario: str, seed: int, address: str, port: int | None, seconds: float | None, as_json: bool
+    scenario: str,
+    seed: int,
+    address: str,
+    port: int | None,
+    dns: bool,
+    seconds: float | None,
+    as_json: bool,
 ) -> None:
-    """Keep a SCENARIO's hosts up as HTTP servers, and print their addresses."""
+    """Keep a SCENARIO's hosts up as HTTP or DNS servers, and print their addresses."""
     ports = count(port) if port else repeat(0)
 
+    def over_http(hosts: list[Host]) -> HttpNetwork:
+        return HttpNetwork(hosts, lambda host, now: HttpServer(host, now, address, next(ports)))
+
     async def keep_up(hosts: list[Host]) -> None:
-        network = HttpNetwork(hosts, lambda host, now: HttpServer(host, now, address, next(ports)))
-        async with network:
+        async with serve_dns(hosts, address, port) if dns else over_http(hosts) as network:
             rows = [(redact(name), url) for name, url in network.urls.items()]
             click.echo(json.dumps(network.urls) if as_json else table(rows, left=(0, 1)))
             with suppress(TimeoutError):
@@ -166,5 +183,6 @@ def demo(scenario: str, seed: int, metrics: tuple[str, int], plot: Path | None) 
     with one_line(ScenarioError, exit_code=2), one_line(OSError):
         playing = play_live(load(scenario), PLAYERS, seed, metrics, Console(stderr=True))
         comparison = asyncio.run(playing)
-    click.echo(comparison)
+        lookups = asyncio.run(dns_leg(seed))
+    click.echo(f"DNS lookups through upstreams that flap\n{table(lookups)}\n\n{comparison}")
     _draw(comparison, plot)

@@ -49,9 +49,7 @@ class Driver:
             heralds = [group.create_task(self._announce(host)) for host in world.hosts]
             async with asyncio.TaskGroup() as requests:
                 if world.concurrency is None:
-                    for number, arrival in enumerate(world.arrivals.tolist()):
-                        await asyncio.sleep(arrival - self.network.now())
-                        requests.create_task(self._request(number))
+                    await self._at_their_times(requests)
                 else:
                     numbers = iter(range(len(world.arrivals)))
                     for _ in range(world.concurrency):
@@ -77,6 +75,25 @@ class Driver:
             first_host=self._first_host,
             attempts=self._attempts,
         )
+
+    async def _at_their_times(self, requests: asyncio.TaskGroup) -> None:
+        # Chained timers, as a task that slept between requests would be slower.
+        loop, arrivals = asyncio.get_running_loop(), self.world.arrivals.tolist()
+        epoch, all_sent = loop.time() - self.network.now(), asyncio.Event()
+
+        def send(number: int) -> None:
+            nonlocal timer
+            requests.create_task(self._request(number))
+            if number + 1 < len(arrivals):
+                timer = loop.call_at(epoch + arrivals[number + 1], send, number + 1)
+            else:
+                all_sent.set()
+
+        timer = loop.call_at(epoch + arrivals[0], send, 0)
+        try:
+            await all_sent.wait()
+        finally:
+            timer.cancel()
 
     async def _one_after_another(self, numbers: Iterator[int]) -> None:
         for number in numbers:

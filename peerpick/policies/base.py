@@ -78,6 +78,9 @@ class Policy:
         """Hear that a success was bad data. By default, that is one more failure."""
         self.learn(record, Outcome(FAILURE, self.pool.timeout, 0.0), None)
 
+    def revised(self, record: PeerRecord) -> None:
+        """Hear that a record has been filled in from saved state, or from what a fleet saw."""
+
     def joined(self, record: PeerRecord) -> None:
         """Hear of a new peer."""
 

@@ -1,0 +1,138 @@
+"""Exchanging reports with the fleet's server, in the background.
+
+Each pool of each group has two keys: a hash of every member's report, and a sorted set of when each
+was written, by the server's clock. Both expire when the last member has been gone for an hour.
+"""
+
+import asyncio
+import logging
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Annotated, Any, Self
+from urllib.parse import quote
+from uuid import uuid4
+
+import msgspec
+from msgspec import Meta
+from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from peerpick.checks import positive
+from peerpick.extras import require
+from peerpick.fleet import hearsay
+from peerpick.picker import Picker
+from peerpick.text import redact
+
+logger = logging.getLogger("peerpick")
+
+_PATIENCE = 1.0  # seconds for one exchange
+_LIFETIME = 3600  # seconds that a report is kept
+_MOST_MEMBERS, _MEMBERS_HEARD = 256, 32
+_LONGEST_REPORT = 64 * hearsay.MOST_PEERS
+_Cost = Annotated[float, Meta(ge=1e-7, le=1e10)]
+_read_report = msgspec.json.Decoder(
+    Annotated[dict[str, _Cost], Meta(max_length=hearsay.MOST_PEERS)]
+)
+
+# One step on the server: store this member's report, drop the old and surplus ones, read the rest.
+_EXCHANGE = """
+local reports, times = KEYS[1], KEYS[2]
+local member, report, lifetime, most, heard, longest = unpack(ARGV)
+local now = tonumber(redis.call('TIME')[1])
+if report ~= '' then
+    redis.call('HSET', reports, member, report)
+    redis.call('ZADD', times, now, member)
+    redis.call('EXPIRE', reports, lifetime)
+    redis.call('EXPIRE', times, lifetime)
+end
+local stale = redis.call('ZCOUNT', times, '-inf', now - lifetime)
+stale = math.max(stale, redis.call('ZCARD', times) - most)
+if stale > 0 then
+    for _, old in ipairs(redis.call('ZRANGE', times, 0, stale - 1)) do
+        redis.call('HDEL', reports, old)
+        redis.call('ZREM', times, old)
+    end
+end
+local found = {}
+for _, other in ipairs(redis.call('ZREVRANGE', times, 0, heard - 1)) do
+    if other ~= member and redis.call('HSTRLEN', reports, other) <= tonumber(longest) then
+        table.insert(found, redis.call('HGET', reports, other) or '')
+    end
+end
+return found
+"""
+
+
+class Fleet(Collector):
+    """Within `async with`, these pickers share what they learn with their namesakes in `group`.
+
+    Entering the block waits at most a second for the first exchange. No pick ever waits, and while
+    the server is away nothing changes but `connected`. Register it to export that as a metric.
+    """
+
+    def __init__(
+        self, url: str, *pickers: Picker[Any], group: str = "default", every: float = 10.0
+    ) -> None:
+        self.pickers = list(pickers)
+        self.group = group
+        self.connected = False
+        self._every = positive("every", every)
+        self._member = uuid4().hex
+        self._redis = require("redis.asyncio", "fleet")
+        self._client = self._redis.from_url(url)
+
+    async def __aenter__(self) -> Self:
+        await self.exchange()
+        self._task = asyncio.create_task(self._exchange_forever())
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        self._task.cancel()
+        await asyncio.wait([self._task])
+        try:
+            if self.connected:
+                await self.exchange()  # A short-lived client's whole contribution.
+        finally:
+            await self._client.aclose()
+
+    async def exchange(self) -> None:
+        """Report and listen now. It does not raise if the server is away."""
+        try:
+            async with asyncio.timeout(_PATIENCE):
+                for picker in list(self.pickers):
+                    await self._exchange_for(picker)
+        except (OSError, self._redis.RedisError) as error:
+            if self.connected:
+                logger.warning("lost the fleet's server: %s", redact(error) or "it did not answer")
+            self.connected = False
+        else:
+            self.connected = True
+
+    def collect(self) -> Iterator[Metric]:
+        up = GaugeMetricFamily(
+            "peerpick_fleet_up", "1 if the last exchange with the fleet worked.", labels=["group"]
+        )
+        up.add_metric([redact(self.group)], self.connected)
+        yield up
+
+    async def _exchange_forever(self) -> None:
+        while True:
+            await asyncio.sleep(self._every)
+            await self.exchange()
+
+    async def _exchange_for(self, picker: Picker[Any]) -> None:
+        # The braces keep both keys on one node of a cluster.
+        key = f"peerpick:1:{{{quote(self.group)}:{quote(picker.name)}}}"
+        own = hearsay.report_of(picker)
+        replies = await self._client.eval(
+            _EXCHANGE,
+            2,
+            *(f"{key}:reports", f"{key}:times"),
+            *(self._member, msgspec.json.encode(own) if own else ""),
+            *(_LIFETIME, _MOST_MEMBERS, _MEMBERS_HEARD, _LONGEST_REPORT),
+        )
+        reports = []
+        for reply in replies:
+            with suppress(msgspec.DecodeError, UnicodeDecodeError):  # One bad member is ignored.
+                reports.append(_read_report.decode(reply))
+        hearsay.hear(picker, reports)

@@ -1,0 +1,184 @@
+"""Play the awake peer with the lowest optimistic cost, which `optimism` derives.
+
+This file keeps the peers in that order, so that a pick looks at only the first few, and adds what
+cannot wait for a review: attempts in flight, and silence.
+"""
+
+from bisect import insort
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from math import inf
+from random import Random
+
+from peerpick.estimates import PeerRecord, PoolEstimates
+from peerpick.outcome import Outcome
+from peerpick.policies.base import Awake, Choice, Policy
+from peerpick.policies.optimism import Outlook
+from peerpick.policies.untried import Untried
+
+# Each second that a peer is quiet past two deviations counts as four of latency.
+_LATE, _SILENCE_PRICE = 2.0, 4.0
+_MOST_COMPARED = 64
+# Duplicates left in the allowance. With plenty, scouts follow up even faint hopes. When they are
+# short, a request that is lost may have to wait out its timeout.
+_PLENTY, _SHORT = 8.0, 4.0
+_EAGER = 30.0
+
+
+class Quickest(Policy):
+    def attach(self, pool: PoolEstimates, rng: Random) -> None:
+        super().attach(pool, rng)
+        self._outlook = Outlook(pool)
+        self._untried = Untried(rng)
+        self._index: dict[PeerRecord, float] = {}
+        self._order: list[PeerRecord] = []
+        """The peers that have been tried, by index."""
+        self._review_at = self._scout_at = 0
+        self._lead_cost = inf
+
+    # Choosing
+
+    def choose_one(self, awake: Awake) -> Choice:
+        pool, outlook = self.pool, self._outlook
+        if pool.picks >= self._review_at:
+            self._review()
+        best, lowest = None, inf
+        if (size := pool.request_size) is not None and pool.latency.sizes.count:
+            # The order is for a request of the mean size, so this one needs its own comparison.
+            records = list(self._foremost(awake))
+            outlook = Outlook(pool)
+            outlook.review(_lowest_cost(records, size), len(self._order))
+            for record in records:
+                cost = self._busy(record, size) if record.in_flight else outlook.index(record, size)
+                if cost < lowest:
+                    best, lowest = record, cost
+        else:
+            index = self._index
+            for record in self._order if 4 * len(awake) > len(index) else self._sorted(awake):
+                cost = index[record]
+                if cost >= lowest:
+                    break
+                if record in awake:
+                    if record.in_flight:
+                        cost = max(cost, self._busy(record, None))
+                    if cost < lowest:
+                        best, lowest = record, cost
+        if outlook.untried < lowest:
+            best = self._next_untried(awake) or best
+        assert best is not None
+        return Choice(best)
+
+    def _busy(self, record: PeerRecord, size: float | None) -> float:
+        """No optimism here: what there is to learn, the attempts in flight will teach."""
+        latency, load = record.latency, record.in_flight
+        if not latency.answers or record.health.failures:
+            return record.cost(size) + self.pool.timeout * load
+        # Joining a queue also delays the attempts that come after.
+        cost = record.cost(size) * (1 + max(0.0, latency.crowding) * load / (load + 4))
+        if record.quiet_since is not None:
+            usual = latency.quantile(_LATE, load - 1, record.quiet_size)
+            cost += _SILENCE_PRICE * max(0.0, self.pool.now - record.quiet_since - usual)
+        return cost
+
+    def _next_untried(self, awake: Awake) -> PeerRecord | None:
+        if record := self._untried.take(awake):
+            self._place(record)
+        return record
+
+    # Racing
+
+    def lead(self, awake: Awake) -> Choice:
+        """The lowest expected cost, with no optimism: exploring is left to scouts."""
+        pool, size = self.pool, self.pool.request_size
+        if pool.picks >= self._review_at:
+            self._review()
+        unhedged = pool.timeout * max(0.0, 1 - pool.duplicates.tokens / _SHORT) ** 2
+        best, lowest = None, inf
+        for record in self._foremost(awake):
+            if size is None and self._index[record] >= lowest:
+                break
+            if record.latency.samples and not (record.health.sleeps or record.health.failures):
+                cost = self._busy(record, size) if record.in_flight else record.cost(size)
+                cost += unhedged * record.reliability.silence
+                if cost < lowest:
+                    best, lowest = record, cost
+        self._lead_cost = lowest
+        if best is None:
+            return self.choose_one(awake)
+        if size is None and pool.stranger_cost < lowest:
+            best = self._next_untried(awake) or best
+        return Choice(best)
+
+    def scout(self, awake: Awake) -> Choice | None:
+        pool, size = self.pool, self.pool.request_size
+        if pool.picks < self._scout_at:
+            return None
+        idle = [record for record in self._foremost(awake) if not record.in_flight]
+        eagerness = _EAGER if pool.duplicates.tokens > _PLENTY else 1.0
+        outlook = Outlook(pool, on_duplicates=True, eagerness=eagerness)
+        outlook.review(self._outlook.best if size is None else self._lead_cost, len(self._order))
+        best, lowest = None, self._lead_cost
+        for record in idle:
+            if (cost := outlook.index(record, size)) < lowest:
+                best, lowest = record, cost
+        if outlook.untried < lowest:
+            best = self._next_untried(awake) or best
+        if best is None:
+            self._scout_at = pool.picks + len(idle) + 2
+            return None
+        return Choice(best)
+
+    def backup(self, awake: Awake) -> Choice:
+        return self.choose_one(awake)
+
+    # Keeping the order
+
+    def learn(self, record: PeerRecord, outcome: Outcome, choice: Choice | None) -> None:
+        self._place(record)
+
+    def revised(self, record: PeerRecord) -> None:
+        self._place(record)
+        self._review_at = 0
+
+    def joined(self, record: PeerRecord) -> None:
+        if record.plays:
+            self._place(record)
+        else:
+            self._untried.add(record)
+
+    def left(self, record: PeerRecord) -> None:
+        self._untried.discard(record)
+        if self._index.pop(record, None) is not None:
+            self._order.remove(record)
+
+    def _sorted(self, awake: Awake) -> list[PeerRecord]:
+        return sorted(filter(self._index.__contains__, awake), key=self._index.__getitem__)
+
+    def _foremost(self, awake: Awake) -> Iterator[PeerRecord]:
+        records = self._order if 4 * len(awake) > len(self._order) else self._sorted(awake)
+        return islice(filter(awake.__contains__, records), _MOST_COMPARED)
+
+    def _review(self) -> None:
+        """Work out every index afresh. Doing so once in about 2n picks costs each pick little."""
+        outlook, order, picks = self._outlook, self._order, self.pool.picks
+        outlook.review(_lowest_cost(order, None), len(order))
+        self._index = {record: outlook.index(record) for record in order}
+        order.sort(key=self._index.__getitem__)
+        self._review_at = picks + min(2 * len(order) + 4, max(picks, len(order)) // 8 + 1)
+
+    def _place(self, record: PeerRecord) -> None:
+        order, index = self._order, self._index
+        placed = record in index
+        cost = index[record] = self._outlook.index(record)
+        if not placed:
+            self._untried.discard(record)
+        elif order[0] is record and (len(order) == 1 or cost <= index[order[1]]):
+            return
+        else:
+            order.remove(record)
+        insort(order, record, key=index.__getitem__)
+
+
+def _lowest_cost(records: Iterable[PeerRecord], size: float | None) -> float:
+    sound = (r for r in records if r.latency.samples and not (r.health.failures or r.health.sleeps))
+    return min((record.cost(size, 0) for record in sound), default=inf)
