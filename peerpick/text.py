@@ -1,7 +1,8 @@
-"""Text from users and servers, made safe to show."""
+"""Small pieces of text: addresses to read, and names and tables to show."""
 
 import re
 from collections.abc import Container, Sequence
+from urllib.parse import urlsplit
 
 # User information runs to the last "@" before the path, and a query may carry a signed token.
 _USER_INFO = re.compile(r"(^|://|[\s'\"(])[^\s/'\"(]*@")
@@ -25,3 +26,14 @@ def table(rows: Sequence[Sequence[str]], left: Container[int] = (0,)) -> str:
         ).rstrip()
         for row in rows
     )
+
+
+def parse_address(text: str) -> tuple[str, int]:
+    """`HOST:PORT`, `[IPV6]:PORT`, or a port alone, which means loopback."""
+    try:
+        parts = urlsplit(f"//:{text}" if text.isdecimal() else f"//{text}")
+        if parts.port is not None and parts.netloc.endswith(text) and "@" not in text:
+            return parts.hostname or "127.0.0.1", parts.port
+    except ValueError:
+        pass
+    raise ValueError(f"{text!r} is not HOST:PORT, such as 127.0.0.1:9464")

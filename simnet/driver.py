@@ -81,6 +81,8 @@ class Driver:
         loop, arrivals = asyncio.get_running_loop(), self.world.arrivals.tolist()
         epoch, all_sent = loop.time() - self.network.now(), asyncio.Event()
 
+        timer: asyncio.TimerHandle
+
         def send(number: int) -> None:
             nonlocal timer
             requests.create_task(self._request(number))

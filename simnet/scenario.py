@@ -10,6 +10,8 @@ import msgspec
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
+from peerpick.files import read_text
+
 MOST_BYTES = 1 << 20
 MOST_HOSTS = 2_000
 MOST_REQUESTS = 1_000_000
@@ -134,7 +136,7 @@ def load(source: str | Path | Scenario) -> Scenario:
         return parse((_BUILT_IN / f"{source}.toml").read_text("utf-8"), str(source))
     if not Path(source).exists():
         raise ScenarioError(f"{source} is neither a file nor one of: {', '.join(built_in())}")
-    return parse(read_text(Path(source), MOST_BYTES), str(source))
+    return parse(read_text(source, MOST_BYTES, ScenarioError), str(source))
 
 
 def parse(text: str, source: str = "scenario") -> Scenario:
@@ -142,16 +144,3 @@ def parse(text: str, source: str = "scenario") -> Scenario:
         return msgspec.convert({"name": Path(source).stem} | tomllib.loads(text), Scenario)
     except (tomllib.TOMLDecodeError, msgspec.ValidationError, RecursionError) as error:
         raise ScenarioError(f"{source}: {error}") from None
-
-
-def read_text(path: Path, most_bytes: int) -> str:
-    try:
-        with path.open("rb") as file:
-            data = file.read(most_bytes + 1)
-        if len(data) > most_bytes:
-            raise ScenarioError(f"{path} is over the limit of {most_bytes >> 20} MiB")
-        return data.decode("utf-8-sig")
-    except OSError as error:
-        raise ScenarioError(f"{path}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise ScenarioError(f"{path} is not UTF-8 text; save it as UTF-8") from None

@@ -13,9 +13,10 @@ from pathlib import Path
 import numpy as np
 
 from peerpick.checks import positive
+from peerpick.files import read_text
 from peerpick.text import redact
 from simnet.host import Floats, Host, Status, Timeline
-from simnet.scenario import MOST_HOSTS, ScenarioError, read_text
+from simnet.scenario import MOST_HOSTS, ScenarioError
 from simnet.world import World, check_size
 
 MOST_BYTES = 128 << 20
@@ -62,7 +63,7 @@ def read(path: str | Path, timeout: float = 5.0, announce: bool = False) -> Trac
     path = Path(path)
     peers: dict[str, dict[float, float]] = {}
     try:
-        for time, peer, seconds in _rows(read_text(path, MOST_BYTES)):
+        for time, peer, seconds in _rows(read_text(path, MOST_BYTES, ScenarioError)):
             peers.setdefault(peer, {})[time] = seconds
             if len(peers) > MOST_HOSTS:
                 raise _BadTrace(f"it has more than the limit of {MOST_HOSTS:,} peers")

@@ -6,7 +6,7 @@ import click
 
 # Each command is a function of that name in a module of its own. Those modules import their layer
 # only once the command runs, so that `--help` stays quick.
-_COMMANDS = ("get", "resolve", "dns")
+_COMMANDS = ("get", "resolve", "dns", "agent", "status")
 
 
 class _Commands(click.Group):

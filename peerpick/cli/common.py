@@ -3,20 +3,12 @@
 import signal
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from urllib.parse import urlsplit
 
 import click
 
+from peerpick.text import parse_address
 
-def parse_address(text: str) -> tuple[str, int]:
-    """`HOST:PORT`, `[IPV6]:PORT`, or a port alone, which means loopback."""
-    try:
-        parts = urlsplit(f"//:{text}" if text.isdecimal() else f"//{text}")
-        if parts.port is not None and parts.netloc.endswith(text) and "@" not in text:
-            return parts.hostname or "127.0.0.1", parts.port
-    except ValueError:
-        pass
-    raise ValueError(f"{text!r} is not HOST:PORT, such as 127.0.0.1:9464")
+__all__ = ["on_signals", "one_line", "parse_address", "until_stopped"]
 
 
 @contextmanager

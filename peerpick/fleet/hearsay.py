@@ -62,5 +62,6 @@ def hear(picker: Picker[Any], reports: Iterable[Report]) -> None:
             model.variance = max(_VARIANCE_OF_ONE_REPORT / len(found), _LEAST_VARIANCE)
             if not model.samples:
                 pool.estimates.latency.add_peer(model.level)
-            model.conclude(pool.estimates.picks)
+            # Hearing it again is no reason to put off seeing for oneself.
+            model.conclude(model.seen_at if model.samples else pool.estimates.picks)
             pool.policy.revised(record)

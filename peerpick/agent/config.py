@@ -1,0 +1,125 @@
+"""The agent's TOML file: what it may say, and how it is read."""
+
+import re
+import tomllib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+import msgspec
+from msgspec import Meta, Struct
+
+from peerpick.files import read_text
+from peerpick.text import redact
+
+MOST_BYTES = 4 << 20
+MOST_POOLS = 200
+
+T = TypeVar("T")
+Seconds = Annotated[float, Meta(gt=0, le=86_400)]
+Count = Annotated[int, Meta(ge=1)]
+Amount = Annotated[float, Meta(ge=0)]
+Listen = str | Annotated[int, Meta(ge=0, le=65_535)]
+
+
+class ConfigError(ValueError):
+    """The agent's file cannot be used. The message names the key at fault."""
+
+
+class _Table(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    pass
+
+
+class PoolConfig(_Table, frozen=True, kw_only=True):
+    listen: Listen
+    policy: str | None = None
+    timeout: Seconds | None = None
+    extra: Amount | None = None
+    ca_file: str | None = None
+
+
+class MirrorConfig(PoolConfig, frozen=True, kw_only=True):
+    hosts: tuple[str, ...] = ()
+    hosts_file: str | None = None
+    limit: Count | None = None
+    budget: Amount | None = None
+    max_spend: Amount | None = None
+
+
+class DnsConfig(PoolConfig, frozen=True, kw_only=True):
+    upstreams: tuple[str, ...] | None = None
+    routes: dict[str, tuple[str, ...]] = {}
+    resolv_conf: str | None = None
+    cache_size: Annotated[int, Meta(ge=0)] | None = None
+    max_queries: Count | None = None
+    max_tcp_clients: Count | None = None
+
+
+class FleetConfig(_Table, frozen=True, kw_only=True):
+    url: str
+    group: str = "default"
+
+
+class AgentConfig(_Table, frozen=True, kw_only=True):
+    listen: Listen = "127.0.0.1:9464"
+    state: str | None = None
+    drain: Annotated[float, Meta(ge=0, le=3600)] = 10.0
+    fleet: FleetConfig | None = None
+    mirrors: dict[str, Any] = {}
+    dns: dict[str, Any] = {}
+
+
+class Config(Struct, frozen=True):
+    path: Path
+    agent: AgentConfig
+    pools: dict[str, MirrorConfig | DnsConfig]
+
+    def locate(self, name: str) -> Path:
+        """Paths are relative to the file that names them."""
+        return self.path.parent / Path(name).expanduser()
+
+    @property
+    def state_path(self) -> Path:
+        return self.locate(self.agent.state or f"{self.path.stem}.state.json")
+
+
+@contextmanager
+def at_key(key: str) -> Iterator[None]:
+    """Blame `key` for any bad value within this block."""
+    try:
+        yield
+    except ConfigError:
+        raise
+    except (ValueError, OSError) as error:
+        raise ConfigError(redact(f"{key}: {error}")) from None
+
+
+def read_config(path: str | Path) -> Config:
+    text = read_text(path, MOST_BYTES, ConfigError)
+    try:
+        agent = _convert(tomllib.loads(text), AgentConfig, "")
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise ConfigError(f"{path}: {error}") from None
+    pools: dict[str, MirrorConfig | DnsConfig] = {}
+    for name, table in agent.mirrors.items():
+        pools[name] = _convert(table, MirrorConfig, f"mirrors.{name}")
+    for name, table in agent.dns.items():
+        if name in pools:
+            raise ConfigError(f"dns.{name}: a mirror pool has the same name")
+        pools[name] = _convert(table, DnsConfig, f"dns.{name}")
+    if not 1 <= len(pools) <= MOST_POOLS:
+        raise ConfigError(f"{path} needs 1 to {MOST_POOLS} [mirrors.NAME] or [dns.NAME] tables")
+    if odd := [name for name in pools if not re.fullmatch(r"[\w.-]{1,64}", name)]:
+        raise ConfigError(f"{odd[0]!r}: a pool's name is up to 64 letters, digits, ., - and _")
+    return Config(Path(path), agent, pools)
+
+
+def _convert(table: Any, kind: type[T], key: str) -> T:
+    # One pool at a time, since msgspec would not say in which of a table's entries a fault lies.
+    try:
+        return msgspec.convert(table, kind)
+    except msgspec.ValidationError as error:
+        fault, _, place = str(error).partition(" - at `$")
+        place = (key + place.rstrip("`")).lstrip(".")
+        raise ConfigError(redact(f"{place}: {fault}" if place else fault)) from None

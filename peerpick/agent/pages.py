@@ -1,0 +1,55 @@
+"""What the agent tells about itself, beside its pickers' metrics."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from peerpick.agent.pools import MirrorPool, Pool
+from peerpick.picker import Picker
+from peerpick.text import redact
+
+_MOST_RANKED = 1000
+
+
+@dataclass(eq=False)
+class AgentCollector(Collector):
+    pools: dict[str, Pool] = field(default_factory=dict)
+    reload_ok: bool = True
+    state_ok: bool = True
+
+    def collect(self) -> Iterator[Metric]:
+        yield GaugeMetricFamily(
+            "peerpick_agent_reload_ok", "0 if the last reload was refused.", self.reload_ok
+        )
+        yield GaugeMetricFamily(
+            "peerpick_agent_state_ok", "0 if the state could not be read or saved.", self.state_ok
+        )
+        for name, description in (
+            ("handovers", "Bodies that a further request carried on."),
+            ("broken", "Responses that had to be broken off."),
+        ):
+            family = CounterMetricFamily(f"peerpick_proxy_{name}", description, labels=["pool"])
+            for pool_name, pool in self.pools.copy().items():
+                if isinstance(pool, MirrorPool):
+                    family.add_metric([pool_name], getattr(pool.proxy, name))
+            yield family
+
+
+def ranking_of(picker: Picker[str], url: str) -> dict[str, Any]:
+    regret = picker.regret()
+    return {
+        "name": picker.name,
+        "url": url,
+        "policy": repr(picker.policy),
+        "picks": regret.picks,
+        "cost": regret.cost,
+        "estimated_regret": regret.total,
+        "peer_count": len(picker),
+        "peers": [
+            {f.name: getattr(row, f.name) for f in fields(row)} | {"peer": redact(row.peer)}
+            for row in picker.ranking()[:_MOST_RANKED]
+        ],
+    }

@@ -1,0 +1,53 @@
+"""`peerpick agent`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import click
+
+from peerpick.cli.common import on_signals, one_line
+from peerpick.extras import MissingExtra
+
+if TYPE_CHECKING:
+    from peerpick.agent import Agent
+
+
+@click.command()
+@click.argument("config", metavar="CONFIG.toml")
+@click.option("--check", is_flag=True, help="Only say whether the file is good.")
+def agent(config: str, check: bool) -> None:
+    """Run the DNS forwarders and mirror proxies that CONFIG.toml describes.
+
+    SIGHUP reloads the pools and their peers. SIGTERM or Ctrl-C drains them.
+    """
+    import asyncio
+    import logging
+
+    from peerpick.agent import Agent, ConfigError
+    from peerpick.cli.dns import allow_more_open_files
+
+    with one_line(ConfigError, MissingExtra, exit_code=2):
+        service = Agent(config)
+    if check:
+        click.echo(f"{config} is good: {', '.join(service.config.pools)}")
+        return
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("peerpick").setLevel(logging.INFO)
+    allow_more_open_files()
+    with one_line(ConfigError):
+        asyncio.run(_serve(service))
+
+
+async def _serve(service: Agent) -> None:
+    import asyncio
+
+    # Signals are heard from the start, and dealt with one at a time once it is serving.
+    signals = asyncio.Queue[str]()
+    on_signals(lambda: signals.put_nowait("reload"), "SIGHUP")
+    on_signals(lambda: signals.put_nowait("stop"), "SIGINT", "SIGTERM")
+    async with service:
+        click.echo(f"/metrics, /healthz and /ranking are at {service.url}", err=True)
+        while await signals.get() == "reload":
+            await service.reload()
+        click.echo("draining", err=True)
