@@ -77,7 +77,7 @@ class DnsServer(Server):
         self._listener = await asyncio.start_server(self._accept, sock=self._tcp, ssl=self._tls)
         handle = self._handle if self._tls is None else lambda *_: None
         self._datagrams, _ = await asyncio.get_running_loop().create_datagram_endpoint(
-            lambda: Datagrams(handle), sock=self._udp
+            lambda: Datagrams(handle, self._udp), sock=self._udp
         )
 
     async def close(self) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import sys
 from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from peerpick.cli.common import one_line, parse_address, until_stopped
+from peerpick.cli.common import on_signals, one_line, parse_address
 
 if TYPE_CHECKING:
     from ssl import SSLContext
@@ -107,6 +108,9 @@ def serve(metrics: tuple[str, int] | None, **options: Any) -> None:
     with one_line(ValueError, exit_code=2):
         forwarder = Forwarder(**given(options))
     allow_more_open_files()
+    # A query makes dozens of objects that live for milliseconds. At its usual pace, the collector
+    # would take a sixth of the time in looking at them.
+    gc.set_threshold(20_000)
     with one_line(OSError):
         asyncio.run(_serve(forwarder, metrics))
 
@@ -116,7 +120,7 @@ async def _serve(forwarder: Forwarder, metrics_at: tuple[str, int] | None) -> No
 
     from peerpick.dns.upstream import join_address
 
-    stopped = asyncio.create_task(until_stopped())  # Listening for signals before anyone is told.
+    stopped = asyncio.Event()
     async with forwarder, AsyncExitStack() as stack:
         lines = [f"Listening on {join_address(*address)}" for address in forwarder.addresses]
         if metrics_at is not None:
@@ -131,8 +135,9 @@ async def _serve(forwarder: Forwarder, metrics_at: tuple[str, int] | None) -> No
             url = await stack.enter_async_context(metrics.serving(registry, *metrics_at))
             lines.append(f"Metrics are at {url}")
         lines += [f"Pool {picker.name}: {' '.join(picker.peers)}" for picker in forwarder.pickers]
+        on_signals(stopped.set, "SIGINT", "SIGTERM")  # before anyone is told that it is up
         click.echo("\n".join(lines), err=True)
-        await stopped
+        await stopped.wait()
 
 
 def allow_more_open_files() -> None:

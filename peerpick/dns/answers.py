@@ -1,14 +1,22 @@
 """Replies and failures, turned into dnspython's types."""
 
-from collections.abc import Mapping
+import time
+from collections.abc import Callable, Mapping
 from contextlib import suppress
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Self
 
 import dns.exception
 import dns.message
 import dns.name
 import dns.resolver
+from dns.message import QueryMessage
+from dns.rdata import Rdata
+from dns.rdataclass import RdataClass
+from dns.rdatatype import RdataType
+from dns.rdtypes.IN.A import A
+from dns.rdtypes.IN.AAAA import AAAA
+from dns.rrset import RRset
 
 from peerpick.dns.inquiry import Bogus, Declined
 from peerpick.dns.link import Unanswered
@@ -17,6 +25,10 @@ from peerpick.dns.reply import Reply
 from peerpick.dns.upstream import parse_upstream
 from peerpick.errors import Suspect
 
+_ADDRESS_RECORDS: dict[int, tuple[RdataType, Callable[..., Rdata]]] = {
+    4: (RdataType.A, A),
+    16: (RdataType.AAAA, AAAA),
+}
 _upstream = lru_cache(maxsize=1024)(parse_upstream)
 
 
@@ -40,16 +52,48 @@ class NoSuchName(dns.resolver.NXDOMAIN):
         return error
 
 
-def answer_from(query: Query, reply: Reply, age: int) -> Answer:
-    """Parsing costs more than all the rest of a lookup, so it is done once for each age."""
+class _AddressAnswer(Answer):
+    """The commonest answer. Parsing all of a message costs more than the rest of a lookup, so
+    this leaves `response` until it is wanted."""
+
+    def __init__(
+        self,
+        name: dns.name.Name,
+        query: Query,
+        reply: Reply,
+        age: int,
+        plain: tuple[int, list[bytes]],
+    ) -> None:
+        ttl, addresses = max(plain[0] - age, 0), plain[1]
+        self._message = reply.render(query, age)
+        self.qname = self.canonical_name = name
+        self.rdclass = RdataClass.IN
+        self.rdtype, record = _ADDRESS_RECORDS[len(addresses[0])]
+        self.expiration = time.time() + ttl
+        self.rrset = RRset(name, self.rdclass, self.rdtype)
+        self.rrset.ttl = ttl
+        for address in addresses:
+            self.rrset.add(record(self.rdclass, self.rdtype, address))
+
+    @cached_property
+    def response(self) -> QueryMessage:  # type: ignore[override]
+        return _parse(self._message)
+
+    @cached_property
+    def chaining_result(self) -> dns.message.ChainingResult:  # type: ignore[override]
+        return self.response.resolve_chaining()
+
+
+def answer_from(name: dns.name.Name, query: Query, reply: Reply, age: int) -> Answer:
+    """It is made once for each second of the reply's age."""
     if reply.parsed is None or reply.parsed[0] != age:
-        response = dns.message.from_wire(reply.render(query, age))
-        assert isinstance(response, dns.message.QueryMessage)
-        asked, upstream = response.question[0], _upstream(reply.source)
-        answer = Answer(
-            asked.name, asked.rdtype, asked.rdclass, response, upstream.host, upstream.port
-        )
-        answer.upstream = reply.source
+        answer: Answer
+        if plain := reply.plain_addresses(query):
+            answer = _AddressAnswer(name, query, reply, age, plain)
+        else:
+            answer = _whole_answer(query, reply, age)
+        upstream = _upstream(reply.source)
+        answer.upstream, answer.nameserver, answer.port = reply.source, upstream.host, upstream.port
         reply.parsed = age, answer
     parsed: Answer = reply.parsed[1]
     return parsed
@@ -57,10 +101,23 @@ def answer_from(query: Query, reply: Reply, age: int) -> Answer:
 
 def check(query: Query, reply: Reply) -> None:
     """Send the query on to another upstream if dnspython cannot read this reply."""
-    try:
-        answer_from(query, reply, 0)
-    except dns.exception.DNSException as error:
-        raise Suspect(f"a malformed reply: {error}") from None
+    if not reply.plain_addresses(query):
+        try:
+            answer_from(dns.name.empty, query, reply, 0)
+        except dns.exception.DNSException as error:
+            raise Suspect(f"a malformed reply: {error}") from None
+
+
+def _whole_answer(query: Query, reply: Reply, age: int) -> Answer:
+    response = _parse(reply.render(query, age))
+    asked = response.question[0]
+    return Answer(asked.name, asked.rdtype, asked.rdclass, response)
+
+
+def _parse(message: bytes) -> QueryMessage:
+    response = dns.message.from_wire(message)
+    assert isinstance(response, QueryMessage)
+    return response
 
 
 def error_from(query: Query, failure: Reply, seconds: float) -> dns.exception.DNSException:

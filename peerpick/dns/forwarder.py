@@ -116,9 +116,9 @@ class Forwarder:
                     reason = (
                         f"cannot listen on {join_address(host, port)}: {error.strerror or error}"
                     )
-                    raise OSError(error.errno, reason) from None
+                    raise OSError(reason) from error
                 self.addresses[place] = host, udp.getsockname()[1]
-                protocol = partial(Datagrams, self._handle)
+                protocol = partial(Datagrams, self._handle, udp)
                 transport, _ = await loop.create_datagram_endpoint(protocol, sock=udp)
                 stack.push_async_callback(asyncio.sleep, 0)  # A transport closes on the next turn.
                 stack.callback(transport.close)
@@ -153,7 +153,7 @@ class Forwarder:
     def _routing(
         self, upstreams: Iterable[str] | None, routes: Mapping[str, Iterable[str]] | None
     ) -> Routing:
-        found = system.settle(upstreams is not None, self._resolv_conf)
+        found = system.settings_for(upstreams, self._resolv_conf)
         if upstreams is None:
             # Once the system uses this forwarder, its resolv.conf names it beside the others.
             upstreams = [

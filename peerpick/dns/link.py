@@ -16,6 +16,7 @@ from peerpick.dns.background import Background
 from peerpick.dns.query import Query
 from peerpick.dns.reply import Reply
 from peerpick.dns.transports import Transport
+from peerpick.dns.watch import Watch
 from peerpick.errors import Miss, PeerFailed, Suspect
 
 _PULSE = Query(b"\0\0\2\0\1").outgoing(edns=False)
@@ -43,19 +44,17 @@ class Link:
         """When it last sent a SERVFAIL that turned out to be its own fault."""
         self._transport = transport
         self._on_pulse = on_pulse
-        self._in_flight = 0
         self._heard_at = self._pulsed_at = self._no_edns_until = -inf
-        self._watch: asyncio.TimerHandle | None = None
+        self._unanswered = Watch(timeout * _PULSE_AFTER / 2, self._look)
         self._background = Background()
 
     async def ask(self, query: Query) -> Reply:
         loop = asyncio.get_running_loop()
         started = loop.time()
-        self._in_flight += 1
-        if self._watch is None:
-            self._watch = loop.call_later(self.timeout * _PULSE_AFTER, self._look, started)
+        limit = asyncio.timeout(None)  # `_look` sets it, for the few queries that last.
+        self._unanswered.add(limit, started)
         try:
-            async with asyncio.timeout(self.timeout):
+            async with limit:
                 reply = await self._negotiate(query, started)
         except TimeoutError:
             kind = Unanswered if self._heard_at > started else TimeoutError
@@ -65,7 +64,7 @@ class Link:
                 raise Miss(error.strerror) from error
             raise
         finally:
-            self._in_flight -= 1
+            self._unanswered.remove(limit)
         self._heard_at = loop.time()
         if reply.flags & wire.AD and reply.usable:
             self.validates = True
@@ -78,9 +77,7 @@ class Link:
             self._background.start(self._pulse())
 
     async def close(self) -> None:
-        if self._watch is not None:
-            self._watch.cancel()
-            self._watch = None
+        self._unanswered.stop()
         await self._background.stop()
         await self._transport.close()
 
@@ -106,14 +103,11 @@ class Link:
             raise Suspect("a truncated reply, where there was room for all of it")
         return reply
 
-    def _look(self, since: float) -> None:
-        """One timer for the link, since one for each query would slow them all."""
-        self._watch = None
-        if self._in_flight:
-            if self._heard_at < since:
-                self.take_pulse()
-            loop = asyncio.get_running_loop()
-            self._watch = loop.call_later(self.timeout * _PULSE_AFTER, self._look, loop.time())
+    def _look(self, limit: asyncio.Timeout, started: float, ticks: int) -> None:
+        if ticks == 1:
+            limit.reschedule(started + self.timeout)
+        elif self._heard_at <= started:
+            self.take_pulse()
 
     async def _pulse(self) -> None:
         with suppress(*ERRORS):

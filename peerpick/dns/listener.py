@@ -11,10 +11,11 @@ from typing import Any
 from peerpick.dns.background import Background
 from peerpick.dns.transports.stream import read_frame
 from peerpick.dns.transports.udp import socket_address
-from peerpick.dns.wire import framed
+from peerpick.dns.wire import LARGEST_MESSAGE, framed
 
 IDLE_SECONDS = 10.0  # RFC 7766, section 6.2.3, asks for "the order of seconds".
 _MOST_PIPELINED = 64
+_BATCH = 32
 _RECEIVE_BUFFER = 1 << 20
 _MOST_UNSENT_BYTES = 1 << 20
 _TRIES_FOR_A_PORT = 20
@@ -45,6 +46,7 @@ def _bind(host: str, port: int) -> tuple[socket.socket, socket.socket]:
                 sock.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 1)
         with suppress(OSError):
             udp.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, _RECEIVE_BUFFER)
+        udp.setblocking(False)
         udp.bind(socket_address(host, port))
         tcp.bind(udp.getsockname())
         undo.pop_all()
@@ -52,13 +54,21 @@ def _bind(host: str, port: int) -> tuple[socket.socket, socket.socket]:
 
 
 class Datagrams(asyncio.DatagramProtocol):
-    def __init__(self, handle: Handler) -> None:
+    def __init__(self, handle: Handler, sock: socket.socket) -> None:
         self._handle = handle
+        self._socket = sock
 
     def connection_made(self, transport: Any) -> None:
         self._transport: asyncio.DatagramTransport = transport
 
     def datagram_received(self, data: bytes, addr: Any) -> None:
+        # asyncio reads one datagram in each turn of its loop, and a turn costs more than a query.
+        for _ in range(_BATCH):
+            self._handle(data, partial(self._respond, addr), False)
+            try:
+                data, addr = self._socket.recvfrom(LARGEST_MESSAGE)
+            except OSError:
+                return
         self._handle(data, partial(self._respond, addr), False)
 
     def _respond(self, client: Any, response: bytes | None) -> None:

@@ -58,7 +58,7 @@ class Lookups:
         await self._running.finish(seconds)
 
     async def close(self) -> None:
-        """Lookups that are still running fail. A later one opens connections again."""
+        """Lookups that are still running fail."""
         await self._tidying.stop()
         await self._running.stop()
         await self.router.close()

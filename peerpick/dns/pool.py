@@ -17,6 +17,8 @@ from peerpick.picker import Picker
 
 # Retrying an upstream takes one small packet, so even a long outage is looked at often.
 _BACKOFF = Backoff(first=0.25, longest=1.5)
+# Whoever pays for whole duplicates would rather not wait to learn that an upstream is back.
+_EAGER_BACKOFF = Backoff(first=0.05, longest=0.1)
 _MOST_ATTEMPTS = 8
 # The least that RFC 9520, section 3.2, allows: any longer would delay recovery from an outage.
 _KEEP_FAILURES = 1
@@ -33,7 +35,7 @@ class UpstreamPool:
             seed=settings.seed,
             clock=settings.clock,
             extra=settings.extra,
-            backoff=_BACKOFF,
+            backoff=_BACKOFF if settings.extra < 1 else _EAGER_BACKOFF,
         )
         self._settings = settings
         self._opener = opener

@@ -12,6 +12,8 @@ _LONGEST_NEGATIVE_TTL = 10_800  # RFC 2308, section 5, suggests one to three hou
 _NS, _SOA, _ANY = 2, 6, 255
 _ANSWERS = frozenset({wire.NOERROR, wire.NXDOMAIN, wire.YXDOMAIN})
 _REJECTIONS = frozenset({wire.FORMERR, wire.SERVFAIL, wire.NOTIMP, wire.REFUSED})
+_ADDRESS_SIZES = {b"\0\1\0\1": 4, b"\0\x1c\0\1": 16}  # by the type and class of A and AAAA
+_ASKED_NAME = b"\xc0\x0c"  # a compression pointer to the question
 _EXTENDED_ERROR = 15
 # The extended errors of RFC 8914 and its registry that report a failed validation.
 _DNSSEC_ERRORS = frozenset({1, 2, 5, 6, 7, 8, 9, 10, 11, 12, 25, 27})
@@ -21,7 +23,7 @@ def matches(message: bytes, sent: bytes) -> bool:
     """Whether `message` replies to `sent`, by ID and question (RFC 5452, 9.1)."""
     if len(message) < HEADER.size or message[:2] != sent[:2]:
         return False
-    _, flags, questions, *_ = HEADER.unpack_from(message)
+    _, flags, questions, _, _, _ = HEADER.unpack_from(message)
     if flags & (QR | OPCODE) != QR:
         return False
     if questions != 1:
@@ -75,6 +77,7 @@ class Reply:
         essentials = answers + authorities
         ttls: list[tuple[int, int]] = []
         found = has_soa = has_ns = False
+        unchanged = not age
         last = essential = first
         for start, kind, _, ttl, data, end in wire.records(
             message, first, essentials + additionals
@@ -86,8 +89,7 @@ class Reply:
                 self.edns_flags = ttl & 0xFFFF
                 self.options = wire.end_to_end(message[data:end])
                 break  # Any records after it are optional, and could not be moved up intact.
-            if ttl >> 31:
-                ttl = 0  # RFC 2181, section 8
+            sent_ttl, ttl = ttl, 0 if ttl >> 31 else ttl  # RFC 2181, section 8
             if len(ttls) < answers:
                 found = found or wanted in (kind, _ANY)
             elif len(ttls) < essentials:
@@ -98,6 +100,7 @@ class Reply:
                     has_soa = True  # Its last field bounds a negative TTL (RFC 2308, section 5).
                     ttl = min(ttl, int.from_bytes(message[end - 4 : end]), _LONGEST_NEGATIVE_TTL)
             ttls.append((data - 6 - first, max(ttl - age, 0)))
+            unchanged = unchanged and ttl == sent_ttl
             last = end
             if len(ttls) <= essentials:
                 essential = end
@@ -105,10 +108,11 @@ class Reply:
         if not questions:
             ttls, answers, authorities, last, essential = [], 0, 0, first, first
         self._records = message[first:last]
-        self._ttls = ttls
+        self._ttls = tuple(ttls)  # The garbage collector learns to skip tuples of numbers.
         self._counts = answers, authorities, len(ttls) - answers - authorities
         self._essential = essential - first
-        self._aged = -1, b""
+        self._aged = 0 if unchanged else -1, self._records
+        """An age, and the records with their TTLs at that age."""
         referral = has_ns and not (answers or has_soa or self.rcode or flags & (AA | RA))
         self.usable = self.rcode in _ANSWERS and not referral
         """Whether it settles the question, as NXDOMAIN and an empty answer do."""
@@ -134,9 +138,24 @@ class Reply:
             for code, value in wire.options(self.options)
         )
 
+    def plain_addresses(self, query: Query) -> tuple[int, list[bytes]] | None:
+        """The TTL and the addresses, if the reply holds the asked name's addresses and no more."""
+        kind = query.question[-4:]
+        size, count = _ADDRESS_SIZES.get(kind), self._counts[0]
+        if not size or not count or self.rcode or self.options:
+            return None
+        step = len(_ASKED_NAME) + wire.RECORD.size + size
+        if len(self._records) != count * step or len(self._ttls) != count:
+            return None
+        records = [self._records[at : at + step] for at in range(0, count * step, step)]
+        for record in records:
+            if not record.startswith(_ASKED_NAME + kind) or record[-size - 1] != size:
+                return None
+        return min([ttl for _, ttl in self._ttls]), [record[-size:] for record in records]
+
     def shorten(self, seconds: int) -> None:
         """Let nobody keep this reply for longer."""
-        self._ttls = [(at, min(ttl, seconds)) for at, ttl in self._ttls]
+        self._ttls = tuple((at, min(ttl, seconds)) for at, ttl in self._ttls)
         self.keep_for = min(self.keep_for, seconds)
         self._aged, self.parsed = (-1, b""), None
 

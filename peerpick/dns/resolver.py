@@ -60,7 +60,7 @@ class Resolver:
     ) -> None:
         if isinstance(search, str):
             raise TypeError("search must be a collection of domains, not one string")
-        found = system.settle(upstreams is not None, resolv_conf)
+        found = system.settings_for(upstreams, resolv_conf)
         domains = found.search if search is None else tuple(search)
         self._search = [parse_domain(domain) for domain in domains]
         self._ndots = found.ndots if ndots is None else non_negative("ndots", ndots)
@@ -68,6 +68,7 @@ class Resolver:
         routing = Routing.parse(upstreams, routes or {}, domains)
         self._lookups = Lookups(routing, Settings(**options), check=check)
         self._slots = asyncio.Semaphore(_MOST_IN_FLIGHT)
+        self._closed = False
 
     async def __aenter__(self) -> Self:
         return self
@@ -76,6 +77,8 @@ class Resolver:
         await self.close()
 
     async def close(self) -> None:
+        """Lookups that are still waiting fail, and there can be no more."""
+        self._closed = True
         await self._lookups.close()
 
     @property
@@ -105,6 +108,8 @@ class Resolver:
         Raises `NXDOMAIN`, `NoAnswer`, `YXDOMAIN`, `NoNameservers` or `LifetimeTimeout`, all from
         `dns.resolver`, as its own `resolve` does.
         """
+        if self._closed:
+            raise RuntimeError("this resolver is closed")
         rdtype, rdclass = RdataType.make(rdtype), RdataClass.make(rdclass)
         if dns.rdatatype.is_metatype(rdtype) or dns.rdataclass.is_metaclass(rdclass):
             raise dns.resolver.NoMetaqueries
@@ -121,7 +126,7 @@ class Resolver:
             reply, age = found
             if not reply.usable:
                 raise error_from(query, reply, spent)
-            answer = answer_from(query, reply, age)
+            answer = answer_from(name, query, reply, age)
             if reply.rcode == wire.YXDOMAIN:
                 raise dns.resolver.YXDOMAIN
             if reply.rcode == wire.NXDOMAIN:
@@ -163,6 +168,9 @@ class Resolver:
             deliver(result)
 
         await self._slots.acquire()
+        if self._closed:
+            self._slots.release()
+            return failure({}), spent
         started = loop.time()
         own = self._lookups.settings.lifetime
         # The lookup may be shared, so a caller in a hurry leaves it running.

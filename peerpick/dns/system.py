@@ -1,9 +1,12 @@
 """The system's own settings: resolv.conf and the hosts file."""
 
 import io
+import logging
 import os
 import re
 import sys
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,6 +16,8 @@ import dns.resolver
 
 from peerpick.dns.upstream import Address, ConfigError, as_address, parse_upstream
 from peerpick.text import redact
+
+_log = logging.getLogger(__name__)
 
 StrPath = str | os.PathLike[str]
 
@@ -25,6 +30,7 @@ RESOLV_CONF = Path("/etc/resolv.conf")
 _MOST_RESOLV_CONF_BYTES = 1 << 20
 _MOST_HOSTS_BYTES = 32 << 20  # Block lists of a million names are kept in hosts files.
 _MOST_NDOTS = 15  # as in glibc
+_THIS_MACHINE = {"0.0.0.0": "127.0.0.1", "::": "::1"}  # as the C library reads them
 _COMMENT = re.compile(r"[#;].*")
 
 
@@ -35,7 +41,7 @@ class ResolvConf:
     ndots: int = 1
 
 
-def read_resolv_conf(path: StrPath | None = None) -> ResolvConf:
+def read_resolv_conf(path: StrPath | None = None, *, need_upstreams: bool = True) -> ResolvConf:
     """Read the given file, or the system's settings: on Windows, those are in the registry."""
     system = dns.resolver.Resolver(configure=False)
     source = RESOLV_CONF if path is None else Path(path)
@@ -43,29 +49,41 @@ def read_resolv_conf(path: StrPath | None = None) -> ResolvConf:
         if path is None and sys.platform == "win32":
             system.read_registry()
         else:
-            lines = _words(_read(source, _MOST_RESOLV_CONF_BYTES))
-            for number, (keyword, *values) in lines:
-                if keyword.lower() == "nameserver" and not (values and as_address(values[0])):
-                    raise ConfigError(f"line {number}: 'nameserver' needs an IP address")
-            # dnspython would take a trailing comment for search domains, and skip capitals.
-            tidy = (" ".join([keyword.lower(), *values]) for _, (keyword, *values) in lines)
-            system.read_resolv_conf(io.StringIO("\n".join(tidy)))
-        # To the C library, an unspecified address means this machine.
-        local = {"0.0.0.0": "127.0.0.1", "::": "::1"}
-        servers = (local.get(str(server), str(server)) for server in system.nameservers)
+            lines = _tidy(_read(source, _MOST_RESOLV_CONF_BYTES), source)
+            with suppress(dns.resolver.NoResolverConfiguration):
+                system.read_resolv_conf(io.StringIO("\n".join(lines)))
+        servers = (_THIS_MACHINE.get(str(server), str(server)) for server in system.nameservers)
         upstreams = tuple(str(parse_upstream(server)) for server in servers)
-    except dns.resolver.NoResolverConfiguration:
-        raise ConfigError(f"{source} has no 'nameserver' line; name an upstream") from None
     except (dns.exception.DNSException, ValueError) as error:
         raise ConfigError(f"{source}: {redact(str(error)[:300])}") from None
+    if need_upstreams and not upstreams:
+        raise ConfigError(f"{source} has no 'nameserver' line with an address; name an upstream")
     domains = (domain for domain in system.search or [system.domain] if domain != dns.name.root)
     ndots = 1 if system.ndots is None else min(max(system.ndots, 0), _MOST_NDOTS)
     return ResolvConf(upstreams, tuple(domain.to_text(True) for domain in domains), ndots)
 
 
-def settle(upstreams_given: bool, path: StrPath | None) -> ResolvConf:
+def settings_for(upstreams: object | None, path: StrPath | None) -> ResolvConf:
     """With upstreams of their own, callers get no system settings unless they name the file."""
-    return ResolvConf() if upstreams_given and path is None else read_resolv_conf(path)
+    if upstreams is not None and path is None:
+        return ResolvConf()
+    return read_resolv_conf(path, need_upstreams=upstreams is None)
+
+
+def _tidy(text: str, source: Path) -> Iterator[str]:
+    """dnspython would take a trailing comment for search domains, and stop at a bad address."""
+    for number, (keyword, *values) in _words(text):
+        if keyword.lower() != "nameserver":
+            yield " ".join([keyword, *values]).lower()
+            continue
+        for value in values:
+            if as_address(value):
+                yield f"nameserver {value}"
+            else:
+                # The C library skips it too, and the user may have no right to mend the file.
+                _log.warning(
+                    "%s, line %d: '%.80s' is not an IP address", source, number, redact(value)
+                )
 
 
 class HostsFile:
@@ -110,10 +128,10 @@ def _canonical(name: str) -> str:
     return name.lower().removesuffix(".")
 
 
-def _words(text: str) -> list[tuple[int, list[str]]]:
+def _words(text: str) -> Iterator[tuple[int, list[str]]]:
     """The number and words of each line that has any."""
     lines = enumerate(_COMMENT.sub("", text).split("\n"), 1)
-    return [(number, words) for number, line in lines if (words := line.split())]
+    return ((number, words) for number, line in lines if (words := line.split()))
 
 
 def _read(path: Path, most_bytes: int) -> str:

@@ -19,7 +19,7 @@ _UPSTREAM = re.compile(
 _HOST_AND_PORT = re.compile(
     r"(?:\[(?P<v6>.*:.*)\]|(?P<host>[^:]*))(?::(?P<port>\d{1,5}))?", re.ASCII
 )
-_HOST_NAME = re.compile(r"([\w-]{1,63}\.)*[a-z][\w-]{0,62}\.?", re.IGNORECASE | re.ASCII)
+_HOST_NAME = re.compile(r"(?!.{254})([\w-]{1,63}\.)*[a-z][\w-]{0,62}\.?", re.IGNORECASE | re.ASCII)
 _INTERFACE = re.compile(r"[\w.-]*", re.ASCII)
 _PRIVATE = [
     ip_network(network)

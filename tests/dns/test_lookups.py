@@ -71,7 +71,7 @@ async def test_it_leaves_a_failing_upstream_and_is_back_within_two_seconds(fault
 
 
 @pytest.mark.parametrize("count", [1, 3, 12])
-@pytest.mark.parametrize("fault", FAULTS[:2])
+@pytest.mark.parametrize("fault", FAULTS[:3])
 async def test_it_starts_with_every_upstream_dead_and_finds_the_one_that_returns(fault, count):
     fakes = pool(count, fault)
     async with faked(fakes) as dns:

@@ -9,12 +9,13 @@ from peerpick.dns.reply import matches, truncated
 from peerpick.dns.settings import Settings
 from peerpick.dns.transports.stream import Stream
 from peerpick.dns.upstream import Upstream
+from peerpick.dns.watch import Watch
 from peerpick.dns.wire import LARGEST_MESSAGE
 from peerpick.errors import Suspect
 
-# Shares of the timeout to wait before each resend. RFC 9520, section 3.1, allows two. They matter
-# only when there is no other upstream to hedge to, or no budget to do it.
-_RESENDS = 0.2, 0.3
+# When to resend, in tenths of the timeout. RFC 9520, section 3.1, allows twice. It matters only
+# when there is no other upstream to hedge to, or no budget to do it.
+_RESENDS = 3, 6
 _MOST_STRAYS = 100
 
 
@@ -22,7 +23,7 @@ class Udp:
     def __init__(self, upstream: Upstream, settings: Settings) -> None:
         self._family = socket.AF_INET6 if ":" in upstream.host else socket.AF_INET
         self._upstream = upstream
-        self._timeout = settings.timeout
+        self._unanswered = Watch(settings.timeout / 10, _resend)
         self._tcp = Stream(upstream, settings)
 
     async def exchange(self, message: bytes) -> tuple[bytes, int]:
@@ -36,6 +37,7 @@ class Udp:
             raise Suspect(f"the answer needs TCP, which failed: {error}") from error
 
     async def close(self) -> None:
+        self._unanswered.stop()
         await self._tcp.close()
 
     async def _by_datagram(self, message: bytes) -> bytes | None:
@@ -43,31 +45,30 @@ class Udp:
         loop = asyncio.get_running_loop()
         noise = os.urandom(4)
         message = noise[:2] + message[2:]
-        timer: asyncio.TimerHandle
-
-        def resend(waits: tuple[float, ...]) -> None:
-            nonlocal timer
-            with suppress(OSError):
-                sock.send(message)
-            if waits:
-                timer = loop.call_later(waits[0] * self._timeout, resend, waits[1:])
-
         with socket.socket(self._family, socket.SOCK_DGRAM) as sock:
             sock.setblocking(False)
             # Some systems hand out ports in sequence. Theirs serves only if ours is taken.
-            with suppress(OSError):
+            try:
                 sock.bind(("", 0x8000 | int.from_bytes(noise[2:])))
+            except OSError:
+                sock.bind(("", 0))
             # Once connected, the socket hears only this address and port, and hears of refusals.
             sock.connect(socket_address(self._upstream.host, self._upstream.port))
             sock.send(message)
-            timer = loop.call_later(_RESENDS[0] * self._timeout, resend, _RESENDS[1:])
+            self._unanswered.add(sock, message)
             try:
                 for _ in range(_MOST_STRAYS):
                     if matches(reply := await loop.sock_recv(sock, LARGEST_MESSAGE), message):
                         return reply
             finally:
-                timer.cancel()
+                self._unanswered.remove(sock)
         return None
+
+
+def _resend(sock: socket.socket, message: bytes, tenths: int) -> None:
+    if tenths in _RESENDS:
+        with suppress(OSError):
+            sock.send(message)
 
 
 def socket_address(host: str, port: int) -> tuple[str, int] | tuple[str, int, int, int]:

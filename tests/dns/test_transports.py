@@ -1,0 +1,246 @@
+"""UDP, TCP, TLS and HTTPS, on loopback sockets."""
+
+import asyncio
+import socket
+import ssl
+from contextlib import asynccontextmanager
+from itertools import pairwise
+
+import dns.message
+import pytest
+from aiohttp import web
+from dns.resolver import LifetimeTimeout, NoNameservers
+
+from peerpick.dns import Resolver
+from peerpick.dns.transports.udp import socket_address
+from simnet.http import HttpServer
+from tests.dns.helpers import label, respond, serving, until
+
+MEDIA_TYPE = "application/dns-message"
+
+
+@asynccontextmanager
+async def by_hand(**options):
+    """A resolver, and the bare UDP socket that is its upstream."""
+    with socket.socket(type=socket.SOCK_DGRAM) as sock:
+        sock.bind(("127.0.0.1", 0))
+        sock.setblocking(False)
+        async with Resolver([f"127.0.0.1:{sock.getsockname()[1]}"], **options) as resolver:
+            yield resolver, sock
+
+
+async def receive(sock):
+    """The next query that is not a pulse."""
+    while True:
+        message, client = await asyncio.get_running_loop().sock_recvfrom(sock, 4096)
+        if label(query := dns.message.from_wire(message)):
+            return query, client
+
+
+async def test_ids_and_ports_are_spread_out_whatever_the_seed():
+    ids, ports = [], []
+    for _ in range(30):
+        async with by_hand(seed=1) as (resolver, sock):
+            lookup = asyncio.create_task(resolver.resolve("a.test."))
+            query, client = await receive(sock)
+            sock.sendto(respond(query).to_wire(), client)
+            await lookup
+        ids.append(query.id)
+        ports.append(client[1])
+    for values in (ids, ports):
+        assert len({after - before for before, after in pairwise(values)}) > 24
+
+
+async def test_only_the_matching_reply_from_the_right_port_is_taken():
+    async with by_hand() as (resolver, sock):
+        lookup = asyncio.create_task(resolver.resolve("a.test."))
+        query, client = await receive(sock)
+        with socket.socket(type=socket.SOCK_DGRAM) as stranger:
+            stranger.sendto(respond(query, "192.0.2.66").to_wire(), client)
+        for name, ident in (("a.test", query.id ^ 1), ("b.test", query.id)):
+            other = dns.message.make_query(name, "A", id=ident)
+            sock.sendto(respond(other, "192.0.2.66").to_wire(), client)
+        sock.sendto(b"", client)
+        sock.sendto(respond(query).to_wire(), client)
+        assert (await lookup)[0].address == "192.0.2.1"
+
+
+async def test_a_flood_of_wrong_replies_moves_the_query_to_tcp():
+    async with by_hand() as (resolver, sock):
+        lookup = asyncio.create_task(resolver.resolve("a.test."))
+        _, client = await receive(sock)
+        for _ in range(100):
+            sock.sendto(b"a guess", client)
+        with pytest.raises(NoNameservers, match="TCP"):
+            await lookup
+
+
+async def test_a_lost_datagram_is_sent_again_but_only_twice():
+    async with serving() as upstream, Resolver([upstream.url], timeout=0.2) as resolver:
+        with pytest.raises(LifetimeTimeout):
+            await resolver.resolve("silent.test.")
+    assert 1 <= [label(query) for query in upstream.queries].count("silent") <= 3
+    async with by_hand(timeout=1) as (resolver, sock):
+        lookup = asyncio.create_task(resolver.resolve("a.test."))
+        await receive(sock)
+        query, client = await receive(sock)
+        sock.sendto(respond(query).to_wire(), client)
+        assert await lookup
+
+
+async def test_a_truncated_reply_is_fetched_over_tcp():
+    async with serving() as upstream, Resolver([upstream.url]) as resolver:
+        assert len(await resolver.resolve("big.test.")) == 200
+        upstream.truncate = True
+        assert await resolver.resolve("small.test.")
+        assert upstream.connections == 1
+
+
+async def test_a_closed_port_fails_without_waiting_for_the_timeout():
+    async with serving() as upstream, Resolver([upstream.url]) as resolver:
+        await upstream.network.crash("host")
+        with pytest.raises(NoNameservers, match="refused"):
+            await resolver.resolve("a.test.")
+
+
+async def test_a_scoped_address_uses_its_interface_and_a_missing_one_is_a_dead_upstream():
+    index, name = socket.if_nameindex()[0]
+    assert socket_address(f"fe80::1%{name}", 53) == ("fe80::1", 53, 0, index)
+    assert socket_address("fe80::1%7", 53) == ("fe80::1", 53, 0, 7)
+    async with serving() as upstream, Resolver(["fe80::1%nosuch0", upstream.url]) as resolver:
+        for number in range(3):
+            assert (await resolver.resolve(f"a{number}.test.")).upstream == upstream.url
+
+
+class Doh(HttpServer):
+    """`script` turns the usual response into the one to send."""
+
+    def __init__(self, *args, **kwargs):
+        super().__init__(*args, **kwargs)
+        self.clients, self.requests = set(), []
+
+    @property
+    def connections(self):
+        return len(self.clients)
+
+    async def answer(self, request):
+        self.clients.add(request.transport)
+        query = dns.message.from_wire(await request.read())
+        self.requests.append((request, query))
+        response = web.Response(body=respond(query).to_wire(), content_type=MEDIA_TYPE)
+        return self.script(response) if self.script else response
+
+
+@asynccontextmanager
+async def connected(scheme, pki, script=None, *, name="", trust=None, latency=0.001, **options):
+    kinds = {"tcp": {}, "tls": {"tls": pki.server}, "https": {"tls": pki.server, "server": Doh}}
+    async with serving(script, latency=latency, **kinds[scheme]) as upstream:
+        url = f"{scheme}://127.0.0.1:{upstream.port}{name}"
+        async with Resolver([url], tls=trust or pki.client, **options) as resolver:
+            yield resolver, upstream
+
+
+@pytest.mark.parametrize("scheme", ["tcp", "tls", "https"])
+async def test_a_connection_is_reused_and_replaced_when_the_server_drops_it(scheme, pki):
+    async with connected(scheme, pki) as (resolver, upstream):
+        for number in range(5):
+            assert await resolver.resolve(f"a{number}.test.")
+        assert upstream.connections == 1
+        await upstream.network.crash("host")
+        await upstream.network.repair("host")
+        assert await resolver.resolve("b.test.")
+        assert upstream.connections == 2
+
+
+@pytest.mark.parametrize("scheme", ["tcp", "tls"])
+async def test_queries_share_a_connection_and_do_not_wait_for_each_other(scheme, pki):
+    async with connected(scheme, pki, timeout=30) as (resolver, upstream):
+        stuck = asyncio.create_task(resolver.resolve("silent.test."))
+        names = [f"a{number}.test." for number in range(50)]
+        answers = await asyncio.gather(*map(resolver.resolve, names))
+        assert [str(answer.response.question[0].name) for answer in answers] == names
+        assert (upstream.connections, stuck.done()) == (1, False)
+        stuck.cancel()
+
+
+@pytest.mark.parametrize("scheme", ["tls", "https"])
+async def test_an_attempt_that_is_cut_short_does_not_cost_the_connection(scheme, pki):
+    async with connected(scheme, pki, latency=0.1, lifetime=0.02) as (resolver, upstream):
+        with pytest.raises(LifetimeTimeout):
+            await resolver.resolve("a.test.")
+        await until(lambda: upstream.connections)
+        await asyncio.sleep(0.25)
+        assert await resolver.resolve("b.test.", lifetime=20)
+        assert upstream.connections == 1
+
+
+async def test_a_connection_that_goes_silent_is_given_up(pki):
+    async with connected("tcp", pki, timeout=0.2) as (resolver, upstream):
+        await upstream.network.silence("host")
+        with pytest.raises((LifetimeTimeout, NoNameservers)):
+            await resolver.resolve("a.test.")
+        await asyncio.sleep(0.1)
+        await upstream.network.repair("host")
+        assert await resolver.resolve("b.test.")
+        assert upstream.connections >= 2
+
+
+@pytest.mark.parametrize("scheme", ["tls", "https"])
+async def test_certificates_are_verified(scheme, pki):
+    async with connected(scheme, pki, name="#dns.test") as (resolver, _):
+        assert await resolver.resolve("a.test.")
+    for options in ({"name": "#other.test"}, {"trust": ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)}):
+        async with connected(scheme, pki, **options) as (resolver, upstream):
+            with pytest.raises(NoNameservers, match="CERTIFICATE_VERIFY_FAILED"):
+                await resolver.resolve("a.test.")
+            assert upstream.host.requests == 0
+
+
+async def test_by_default_an_unknown_authority_is_not_trusted(pki):
+    async with serving(tls=pki.server) as upstream, Resolver([upstream.url]) as resolver:
+        with pytest.raises(NoNameservers, match="CERTIFICATE_VERIFY_FAILED"):
+            await resolver.resolve("a.test.")
+
+
+async def test_tls_does_not_fall_back_to_a_server_that_speaks_plain_dns(pki):
+    async with (
+        serving() as upstream,
+        Resolver([f"tls://{upstream.url}"], tls=pki.client, timeout=0.1) as resolver,
+    ):
+        with pytest.raises((LifetimeTimeout, NoNameservers)):
+            await resolver.resolve("a.test.")
+    assert not upstream.queries
+
+
+def with_header(name, value):
+    def script(response):
+        response.headers[name] = value
+        return response
+
+    return script
+
+
+async def test_https_posts_with_id_zero_and_counts_the_age_of_the_response(pki):
+    script = with_header("Age", "25")
+    async with connected("https", pki, script, name="#dns.test") as (resolver, upstream):
+        assert (await resolver.resolve("a.test.")).rrset.ttl == 35
+    [(request, query)] = upstream.requests
+    assert (request.method, request.path, query.id) == ("POST", "/dns-query", 0)
+    assert (request.content_type, request.url.host) == (MEDIA_TYPE, "dns.test")
+
+
+@pytest.mark.parametrize(
+    ("script", "cause"),
+    [
+        (lambda _: web.Response(status=307, headers={"Location": "/elsewhere"}), "status 307"),
+        (lambda _: web.Response(status=503), "status 503"),
+        (with_header("Content-Type", "text/html"), "is not application"),
+        (lambda _: web.Response(body=bytes(100), content_type=MEDIA_TYPE), "does not match"),
+        (lambda _: web.Response(body=bytes(1 << 20), content_type=MEDIA_TYPE), "longer than"),
+    ],
+)
+async def test_https_takes_nothing_but_the_dns_reply(script, cause, pki):
+    async with connected("https", pki, script) as (resolver, upstream):
+        with pytest.raises(NoNameservers, match=cause):
+            await resolver.resolve("a.test.")
+    assert len(upstream.requests) == 1
