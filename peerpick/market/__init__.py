@@ -4,7 +4,7 @@ Each peer names a price per delivery. A mechanism learns who really delivers, ha
 and works out what each delivery earns, so that no peer gains by lying about its price. Moving the
 money is the caller's job.
 
-Babaioff, Sharma and Slivkins, "Characterizing truthful multi-armed bandit mechanisms".
+From chapter 3 of Sharma's thesis, which is joint work with Babaioff and Slivkins.
 """
 
 from peerpick.market.account import Account, Entry, Statement

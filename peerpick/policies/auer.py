@@ -7,7 +7,6 @@ from heapq import nlargest
 from math import inf, log, sqrt
 
 from peerpick.checks import non_negative
-from peerpick.estimates import PeerRecord
 from peerpick.policies.base import Awake, Choice, Policy
 
 
@@ -26,8 +25,14 @@ class Auer(Policy):
 
     def choose(self, awake: Awake, k: int) -> list[Choice]:
         width = self.exploration * log(self.pool.picks + 1)
-
-        def upper_bound(record: PeerRecord) -> float:
-            return record.mean_reward + sqrt(width / record.plays) if record.plays else inf
-
-        return [Choice(record) for record in nlargest(k, awake, key=upper_bound)]
+        records, usual = list(awake), self.pool.mean_reward
+        # `mean_reward` is written out: in a large pool, a call for each peer doubles a pick's cost.
+        bounds = [
+            (r.total_reward / r.observations if r.observations else usual) + sqrt(width / r.plays)
+            if r.plays
+            else inf
+            for r in records
+        ]
+        if k == 1:
+            return [Choice(records[bounds.index(max(bounds))])]
+        return [Choice(records[i]) for i in nlargest(k, range(len(bounds)), key=bounds.__getitem__)]

@@ -16,7 +16,7 @@ from peerpick.policies.base import Awake, Choice, Policy
 from peerpick.policies.orderings import OrderingWeights, checked_exact_limit
 from peerpick.policies.saved import saved_parts
 from peerpick.policies.sleeping_exp3 import SleepingExp3
-from peerpick.policies.weights import draw, horizon_for, log_orderings
+from peerpick.policies.weights import Draw, draw, horizon_for, log_orderings
 
 logger = logging.getLogger("peerpick")
 
@@ -60,13 +60,18 @@ class Exp4(Policy):
         floor = gamma / len(records)
         probabilities = [(1 - gamma) * s + floor for s in self._weights.shares(records, rate)]
         chosen = draw(probabilities, self.rng)
-        return Choice(records[chosen], probabilities[chosen], (records, rate))
+        return Choice(records[chosen], probabilities[chosen], Draw(records, rate))
+
+    def choose(self, awake: Awake, k: int) -> list[Choice]:
+        if self._successor is not None:
+            return self._successor.choose(awake, k)
+        return super().choose(awake, k)
 
     def learn(self, record: PeerRecord, outcome: Outcome, choice: Choice | None) -> None:
         if self._successor is not None:
             self._successor.learn(record, outcome, choice)
         elif choice is not None:
-            awake, rate = choice.memo
+            awake, rate, _ = choice.memo
             gain = self._gain(outcome.reward, choice.probability, rate)
             self._weights.credit(awake, {record: gain})
 
@@ -74,7 +79,7 @@ class Exp4(Policy):
         if self._successor is not None:
             self._successor.retract(record, success, choice)
         elif choice is not None:
-            awake, rate = choice.memo
+            awake, rate, _ = choice.memo
             given, due = (self._gain(r, choice.probability, rate) for r in (success.reward, 0.0))
             self._weights.credit(awake, {record: due - given})
 

@@ -18,9 +18,8 @@ from peerpick.policies.base import Choice
 from peerpick.policies.full_feedback import FullFeedback
 from peerpick.policies.orderings import OrderingWeights, checked_exact_limit
 from peerpick.policies.saved import saved_numbers, saved_parts
-from peerpick.policies.scores import Records, Scores, draw_share, shares_of
-from peerpick.policies.weights import horizon_for, log_orderings
-from peerpick.subsets import Floats
+from peerpick.policies.scores import Records, Scores, draw_in_turn, shares_of
+from peerpick.policies.weights import draw, horizon_for, log_orderings
 
 logger = logging.getLogger("peerpick")
 
@@ -51,17 +50,16 @@ class Hedge(FullFeedback):
         horizon = horizon_for(self.rounds, self.horizon)
         return log1p(self.epsilon or sqrt(log_orderings(len(self._scores)) / horizon))
 
-    def _shares(self, awake: Records) -> Floats:
-        if self._orderings is None:
-            return shares_of(self._rate() * self._scores.of(awake))
-        return np.array(self._orderings.shares(awake, self._rate()))
-
     def follow(self, awake: Records, k: int) -> list[Choice]:
+        rate = self._rate()
+        if self._orderings is None:
+            drawn = draw_in_turn(rate * self._scores.of(awake), k, self.rng)
+            return [Choice(awake[place], probability) for place, probability in drawn]
         choices = []
         for _ in range(k):
-            shares = self._shares(awake)
-            place = draw_share(shares, self.rng)
-            choices.append(Choice(awake[place], shares.item(place)))
+            shares = self._orderings.shares(awake, rate)
+            place = draw(shares, self.rng)
+            choices.append(Choice(awake[place], shares[place]))
             awake = awake[:place] + awake[place + 1 :]
         return choices
 

@@ -1,6 +1,6 @@
 """One number per peer, in an array, so that a pick among a thousand costs little more than ten."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from random import Random
 from typing import Any
 
@@ -70,9 +70,14 @@ def shares_of(log_weights: Floats) -> Floats:
     return weights
 
 
-def draw_share(shares: Floats, rng: Random) -> int:
-    totals = shares.cumsum()
-    return int(totals.searchsorted(rng.random() * totals.item(-1), "right"))
+def draw_in_turn(log_weights: Floats, k: int, rng: Random) -> Iterator[tuple[int, float]]:
+    """Yield `k` distinct places, each with its chance among those left. Overwrites the array."""
+    for _ in range(k):
+        shares = shares_of(log_weights)
+        totals = shares.cumsum()
+        place = int(totals.searchsorted(rng.random() * totals.item(-1), "right"))
+        yield place, shares.item(place)
+        log_weights[place] = -np.inf
 
 
 def highest(values: Floats, k: int) -> list[int]:

@@ -11,8 +11,8 @@ from peerpick.checks import count, positive
 from peerpick.estimates import PeerRecord
 from peerpick.outcome import Outcome
 from peerpick.policies.base import Awake, Choice, Policy
-from peerpick.policies.scores import Scores, draw_share, shares_of
-from peerpick.policies.weights import horizon_for, implicit_exploration_rate
+from peerpick.policies.scores import Scores, draw_in_turn
+from peerpick.policies.weights import Draw, horizon_for, implicit_exploration_rate
 
 
 class SleepingExp3(Policy):
@@ -35,11 +35,13 @@ class SleepingExp3(Policy):
         for record, log_weight in log_weights.items():
             self._scores[record] = log_weight / rate
 
-    def choose_one(self, awake: Awake) -> Choice:
+    def choose(self, awake: Awake, k: int) -> list[Choice]:
         rate, records = self._rate(), tuple(awake)
-        probabilities = shares_of(rate * self._scores.of(records))
-        chosen = draw_share(probabilities, self.rng)
-        return Choice(records[chosen], probabilities.item(chosen), (records, rate))
+        choices: list[Choice] = []
+        for place, probability in draw_in_turn(rate * self._scores.of(records), k, self.rng):
+            taken = [choice.record for choice in choices]
+            choices.append(Choice(records[place], probability, Draw(records, rate, taken)))
+        return choices
 
     def learn(self, record: PeerRecord, outcome: Outcome, choice: Choice | None) -> None:
         if choice is not None:
@@ -50,12 +52,16 @@ class SleepingExp3(Policy):
             self.charge(choice, success.reward)
 
     def charge(self, choice: Choice, loss: float) -> None:
-        records, rate = choice.memo
+        records, rate, taken = choice.memo
         estimate = loss / (choice.probability + rate / 2)
         self._scores[choice.record] -= estimate
         # Handing the policy's own loss back to all who were awake keeps a peer from gaining rank
         # just by sleeping through losses.
-        self._scores.add(records, estimate * choice.probability)
+        refund = estimate * choice.probability
+        self._scores.add(records, refund)
+        for record in taken:
+            if record.member:
+                self._scores[record] -= refund
 
     def joined(self, record: PeerRecord) -> None:
         self._scores[record] = 0.0

@@ -9,6 +9,7 @@ stop fitting it, so a change is followed.
 from collections.abc import Sequence
 from heapq import nlargest
 from math import inf, log, sqrt
+from operator import truediv
 from statistics import fmean
 from typing import Any
 
@@ -22,6 +23,9 @@ from peerpick.policies.yields import Yield
 # moved as far as peers differ; so retrying all the poor ones takes about one pick in 300.
 _LAPS_TO_DOUBT = 300.0
 _LAPS_REMEMBERED = 3000.0
+# An attempt's reward is not expected to stray by more than this many times what its spend would buy
+# from the best peer.
+_LEEWAY = 4.0
 
 # These are shares of the usual spend. Free peers are ranked among themselves by reward.
 _FREE = 1e-9
@@ -45,7 +49,8 @@ class Thrifty(Policy):
         self._refresh_at = 0
         self._metered = False
         self._usual_reward, self._usual_spend = 0.0, 1.0
-        self._spread = 0.0  # the variance of one attempt's reward, at a peer drawn at random
+        self._variance = 0.0  # of one attempt's reward, at a peer drawn at random
+        self._best_rate = 0.0
 
     def choose(self, awake: Awake, k: int) -> list[Choice]:
         if self.pool.picks >= self._refresh_at:
@@ -63,34 +68,41 @@ class Thrifty(Policy):
     def _reindex(self, record: PeerRecord, in_flight: int) -> None:
         known = self._yields[record]
         plays = known.attempts + known.blanks + in_flight
-        if not plays or not self._spread:  # With nothing earned yet, peers take turns.
+        if not plays or not self._variance:  # With nothing earned yet, peers take turns.
             self._indices[record] = -plays if plays else inf
             return
         reward, spend = self._means(known)
+        spread = self._spread(spend)
         # A peer that has had its share of the picks needs little benefit of the doubt.
         fair_share = (self.pool.picks + 1) / len(self._yields)
-        doubt = 2 * log(1 + fair_share / plays) * self._noise(known) / plays
-        radius = sqrt(doubt + self._spread * self._age(record) / _LAPS_TO_DOUBT)
-        self._indices[record] = (reward + radius) / max(spend, _FREE * self._usual_spend)
+        doubt = 2 * log(1 + fair_share / plays) * known.noise(spread) / plays
+        radius = sqrt(doubt + spread * self._age(record) / _LAPS_TO_DOUBT)
+        self._indices[record] = (reward + radius) / spend
 
     def _means(self, known: Yield) -> tuple[float, float]:
         if not known.attempts:
             return self._usual_reward, self._usual_spend
-        return known.reward / known.attempts, known.spend / known.attempts
+        spend = max(known.spend / known.attempts, _FREE * self._usual_spend)
+        return known.reward / known.attempts, spend
 
-    def _noise(self, known: Yield) -> float:
-        """The variance of one attempt's surplus. The pool's spread counts as one more sample."""
-        return (known.scatter + self._spread) / max(known.attempts, 1.0)
+    def _spread(self, spend: float) -> float:
+        """How widely an attempt's reward may vary at this spend, going by the pool.
+
+        A peer that deals in small amounts cannot be hiding the rewards of one that deals in large.
+        """
+        return min(self._variance, (_LEEWAY * self._best_rate * spend) ** 2)
 
     def _refresh(self) -> None:
         if tried := [known for known in self._yields.values() if known.attempts]:
             rewards, spends = zip(*map(self._means, tried), strict=True)
             self._usual_reward = usual = fmean(rewards)
-            self._usual_spend = fmean(spends) or self._usual_spend
+            if any(known.spend for known in tried):
+                self._usual_spend = fmean(spends)
             between = fmean([(reward - usual) ** 2 for reward in rewards])
             within = fmean([known.scatter / known.attempts for known in tried])
             # Even where all rewards have been equal, the next need not be.
-            self._spread = between + within + (0.01 * usual) ** 2
+            self._variance = between + within + (0.01 * usual) ** 2
+            self._best_rate = max(map(truediv, rewards, spends))
         for record in self._yields:
             self._reindex(record, record.in_flight)
         self._refresh_at = self.pool.picks + len(self._yields)
@@ -105,7 +117,7 @@ class Thrifty(Policy):
                 known.fade(0.0)
         known = self._yields[record]
         if outcome.spend or outcome.ending in (SUCCESS, FAILURE, MISS):
-            known.count(*self._traded(known, outcome), self._noise(known))
+            known.count(*self._traded(known, outcome), self._spread(self._means(known)[1]))
         else:
             known.blanks += 1
         self._reindex(record, record.in_flight)

@@ -59,12 +59,12 @@ class UcbMB(Policy):
         if spent and (spend := self._scale.count(outcome)):
             total, attempts = self._spends[record]
             self._spends[record] = total + spend, attempts + 1
-        self._rate(record)
+        self.revised(record)
 
     def retract(self, record: PeerRecord, success: Outcome, choice: Choice | None) -> None:
-        self._rate(record)
+        self.revised(record)
 
-    def _rate(self, record: PeerRecord) -> None:
+    def revised(self, record: PeerRecord) -> None:
         total, attempts = self._spends[record]
         self._ratios[record] = record.mean_reward / (
             total / attempts if total and attempts else self._scale.least
@@ -72,7 +72,7 @@ class UcbMB(Policy):
 
     def joined(self, record: PeerRecord) -> None:
         self._spends[record] = 0.0, 0.0
-        self._rate(record)
+        self.revised(record)
 
     def left(self, record: PeerRecord) -> None:
         del self._spends[record], self._ratios[record]
@@ -88,4 +88,4 @@ class UcbMB(Policy):
         self._rounds = rounds[0] * trust
         for record, (total, attempts) in rows.items():
             self._spends[record] = total * trust, attempts * trust
-            self._rate(record)
+            self.revised(record)

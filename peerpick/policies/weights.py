@@ -3,6 +3,18 @@
 from collections.abc import Sequence
 from math import exp, lgamma, sqrt
 from random import Random
+from typing import NamedTuple
+
+from peerpick.estimates import PeerRecord
+
+
+class Draw(NamedTuple):
+    """How a peer was drawn. Its lease remembers this, since both may change before it ends."""
+
+    awake: tuple[PeerRecord, ...]
+    rate: float
+    taken: Sequence[PeerRecord] = ()
+    """Those of `awake` that were out of the running, as the same round had already picked them."""
 
 
 def softmax(log_weights: Sequence[float]) -> list[float]:

@@ -6,6 +6,9 @@ from math import sqrt
 # A cumulative-sum test, in standard deviations. Each surprise counts beyond the slack and up to the
 # clip, so it takes six bad ones in a row, or a longer run of mild ones, to raise the alarm.
 _SLACK, _CLIP, _ALARM = 0.5, 3.0, 14.0
+# The pool's variance counts as this many attempts. With fewer, a good peer whose first few attempts
+# all came to nothing looks reliably bad.
+_PRIOR = 4.0
 
 
 @dataclass(slots=True)
@@ -33,9 +36,13 @@ class Yield:
             explained = rate * (2 * self.product - rate * self.spend_squared)
         return max(0.0, self.reward_squared - explained)
 
-    def count(self, reward: float, spend: float, noise: float) -> None:
-        """Add an attempt, `noise` being the variance of a surplus."""
-        if noise and self.attempts:
+    def noise(self, spread: float) -> float:
+        """The variance of one surplus. `spread` is the pool's."""
+        return (self.scatter + _PRIOR * spread) / (max(self.attempts - 1, 0.0) + _PRIOR)
+
+    def count(self, reward: float, spend: float, spread: float) -> None:
+        """Add an attempt, after forgetting the earlier ones if it shows that the peer changed."""
+        if self.attempts and (noise := self.noise(spread)):
             expected = self.reward * (spend / self.spend if self.spend else 1 / self.attempts)
             surprise = max(-_CLIP, min(_CLIP, (reward - expected) / sqrt(noise)))
             self._rise = max(0.0, self._rise + surprise - _SLACK)

@@ -92,14 +92,16 @@ def _as_dict(results: Results) -> dict[str, dict[str, dict[str, object]]]:
 
 
 def _summary(rates: Results) -> str:
-    head = "algorithm", "claim", "as exponent", "fitted", "random", "regret", "bound", "verdict"
+    exponents = "its exponent", "fitted", "of the steps", "random"
+    head = "algorithm", "claim", *exponents, "regret", "bound", "verdict"
     rows = [_row(name, players[name], players[RANDOM]) for name, players in rates.items()]
-    return table([head, *rows], left=(0, 1, 7))
+    return table([head, *rows], left=(0, 1, 8))
 
 
 def _row(name: str, growth: Growth, random: Growth) -> tuple[str, ...]:
     claim = CLAIMS[name]
-    exponents = growth.claimed_exponent(claim.rate), growth.exponent, random.exponent
+    claimed = growth.claimed_exponent(claim.rate)
+    exponents = claimed, growth.exponent, growth.step_exponent, random.exponent
     shown = growth.within(claim.rate) and not random.within(claim.rate)
     return (
         name,

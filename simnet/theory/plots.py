@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from math import ceil
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from peerpick.extras import require
@@ -11,18 +12,20 @@ from simnet.theory.claims import CLAIMS, RATES
 from simnet.theory.runs import RANDOM
 from simnet.theory.sweeps import Growth, Results
 
+_LOWEST = 0.5  # Regret can be 0 or below, which a log scale cannot show.
+
 
 def plot_rates(results: Results, path: Path) -> None:
     with _panels(results, path, columns=4) as panels:
         for axes, name in panels:
             claim, growth = CLAIMS[name], results[name][name]
             rate = [RATES[claim.rate](horizon) for horizon in growth.horizons]
-            scaled = [value * growth.means[-1] / rate[-1] for value in rate]
+            scaled = [value * max(_LOWEST, growth.means[-1]) / rate[-1] for value in rate]
             axes.plot(growth.horizons, scaled, "k:", label=f"{claim.rate}, through the last point")
             if claim.bound is not None:
                 bound = [claim.bound(horizon) for horizon in growth.horizons]
                 axes.plot(growth.horizons, bound, "C3--", label="proved bound")
-            axes.set_title(f"{name}: fitted exponent {growth.exponent:z.2f}", fontsize=10)
+            axes.set_title(f"{name}: slope {growth.exponent:z.2f}", fontsize=10)
             axes.set_xlabel("rounds" if claim.k == 1 else "budget")
 
 
@@ -46,8 +49,7 @@ def _panels(results: Results, path: Path, columns: int) -> Iterator[list[tuple[A
             _draw(axes, player, growth)
     yield panels
     for axes, _ in panels:
-        axes.set(xscale="log", ylabel="regret")
-        axes.set_yscale("symlog", linthresh=1)  # Regret can be 0, or below.
+        axes.set(xscale="log", yscale="log", ylabel="regret")
         axes.grid(alpha=0.3)
         axes.legend(fontsize=7, framealpha=0.6)
     figure.savefig(path)
@@ -55,6 +57,8 @@ def _panels(results: Results, path: Path, columns: int) -> Iterator[list[tuple[A
 
 def _draw(axes: Any, player: str, growth: Growth) -> None:
     colour = "grey" if player == RANDOM else None
-    (line,) = axes.plot(growth.horizons, growth.means, ".-", color=colour, label=player)
-    low, high = ([extreme(seeds) for seeds in growth.regrets] for extreme in (min, max))
+    low, mean, high = (
+        [max(_LOWEST, summary(seeds)) for seeds in growth.regrets] for summary in (min, fmean, max)
+    )
+    (line,) = axes.plot(growth.horizons, mean, ".-", color=colour, label=player)
     axes.fill_between(growth.horizons, low, high, color=line.get_color(), alpha=0.15, linewidth=0)

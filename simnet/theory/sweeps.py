@@ -39,7 +39,15 @@ class Growth:
         """The same fit to a rate itself. For log T it is about 0.1 at these horizons."""
         return _slope(self.horizons, [RATES[rate](horizon) for horizon in self.horizons])
 
+    @property
+    def step_exponent(self) -> float:
+        """The same for the regret added between horizons. For a·log T + b it is 0, whatever b."""
+        return _slope(self.horizons[1:], np.diff(self.means).tolist())
+
     def within(self, rate: str) -> bool:
+        """Whether regret grows no faster than `rate`. The horizons must rise by equal factors."""
+        if rate == "log T" and len(self.horizons) > 2 and self.step_exponent <= TOLERANCE:
+            return True
         return self.exponent <= self.claimed_exponent(rate) + TOLERANCE
 
 
