@@ -14,6 +14,7 @@ from simnet.trace import read as read_trace
 
 __all__ = [
     "Comparison",
+    "Network",
     "Player",
     "Scenario",
     "ScenarioError",

@@ -20,7 +20,6 @@ from peerpick.outcome import CUT_SHORT, FAILURE, SUCCESS, Outcome
 
 _MOST_SAMPLES = 128
 _PEERS_PER_SAMPLE = 64
-_SHORTLIST = 8
 # These keep an estimate to a few milliseconds.
 _MOST_CONTENDERS = 48
 _EXACT_LIMIT = 10
@@ -55,18 +54,16 @@ class LiveRegret:
         self.picks = 0
         self._rounds = 0
         self._shortlist: list[PeerRecord] = []
-        self._shortlist_expires = 0
+        self._shortlist_length = 8
+        self._shortlist_expires = self._next_sample = self._next_upkeep = 0
         self._samples: list[dict[int, float]] = []
         self._stride = 8
 
     def benchmark(self, awake: Collection[PeerRecord], pool: PoolEstimates) -> float:
         """The estimated cost of the best awake peer; infinite if none has ever answered."""
         self._rounds += 1
-        if not self._rounds % self._stride:
-            self._sample(awake, pool)
-        if self._rounds >= self._shortlist_expires:
-            self._shortlist = nsmallest(_SHORTLIST, pool.known, key=PeerRecord.idle_cost)
-            self._shortlist_expires = self._rounds + min(4 * len(pool.known), self._rounds // 4)
+        if self._rounds >= self._next_upkeep:
+            self._upkeep(awake, pool)
         best = inf
         for record in self._shortlist:
             if record in awake and not record.health.sleeps:
@@ -75,11 +72,22 @@ class LiveRegret:
                     best = cost
                 if not record.in_flight:
                     break
-        return best if best < inf else self.benchmarks(awake, pool, 1)[0]
+        if best < inf:
+            return best
+        return min(
+            (record.cost(pool.request_size) for record in _trusted(awake, pool)), default=inf
+        )
 
     def benchmarks(self, awake: Collection[PeerRecord], pool: PoolEstimates, k: int) -> list[float]:
         """The same for the best `k`."""
-        costs = nsmallest(k, (record.cost(pool.request_size) for record in _trusted(awake, pool)))
+        self._rounds += k
+        self._shortlist_length = max(self._shortlist_length, 2 * k)
+        if self._rounds >= self._next_upkeep:
+            self._upkeep(awake, pool)
+        records = [r for r in self._shortlist if r in awake and not r.health.sleeps]
+        if len(records) < k:
+            records = _trusted(awake, pool)
+        costs = sorted(record.cost(pool.request_size) for record in records)[:k]
         return costs + [inf] * (k - len(costs))
 
     def charge(self, outcome: Outcome, benchmark: float, timeout: float) -> None:
@@ -103,6 +111,18 @@ class LiveRegret:
     def estimate(self) -> Regret:
         best_ordering = self.best_awake + self._price_of_one_order() * self.picks
         return Regret(self.paid, best_ordering, self.picks, self.best_awake)
+
+    def _upkeep(self, awake: Collection[PeerRecord], pool: PoolEstimates) -> None:
+        """The work that looks at every known peer, and so is done only now and then."""
+        if self._rounds >= self._next_sample:
+            self._sample(awake, pool)
+            self._next_sample = self._rounds + self._stride
+        if self._rounds >= self._shortlist_expires:
+            self._shortlist = nsmallest(
+                self._shortlist_length, pool.known, key=PeerRecord.idle_cost
+            )
+            self._shortlist_expires = self._rounds + min(4 * len(pool.known), self._rounds // 4)
+        self._next_upkeep = min(self._next_sample, self._shortlist_expires)
 
     def _sample(self, awake: Collection[PeerRecord], pool: PoolEstimates) -> None:
         costs = [(record.cost(), record.number) for record in _trusted(awake, pool)]
