@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from ssl import SSLContext
 from typing import Self
 
@@ -58,7 +59,10 @@ class HttpServer(Server):
         if fate is Fate.LOST:
             await asyncio.Event().wait()
         await asyncio.sleep(seconds)
-        return await self.answer(request) if fate is Fate.ANSWER else web.Response(status=503)
+        if fate is Fate.ANSWER:
+            with suppress(ConnectionError):  # Clients hang up mid-body all the time.
+                return await self.answer(request)
+        return web.Response(status=503)
 
     async def answer(self, request: web.BaseRequest) -> web.StreamResponse:
         size = _number(request, "size") or 0

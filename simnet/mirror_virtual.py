@@ -1,11 +1,11 @@
 """Whole downloads in virtual time: the real engine and real files, with hosts in place of HTTP."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterable, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import asynccontextmanager
+from contextlib import aclosing, asynccontextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from yarl import URL
 
@@ -50,7 +50,8 @@ class VirtualMirrors:
         budget: float | None = None,
     ) -> Report:
         picker = picker or Picker(seed=0, clock=self._loop.time)
-        scheduler = Scheduler(picker, connections, timeout, Purse(budget, prices or {}))
+        hosts = [f"http://{name}" for name in self._mirrors]
+        scheduler = Scheduler(picker, hosts, connections, timeout, Purse(budget, prices or {}))
         return await Engine(scheduler, self).run({folder / file.name: file for file in files})
 
     @asynccontextmanager
@@ -58,7 +59,9 @@ class VirtualMirrors:
         self._in_flight += 1
         self.most_in_flight = max(self.most_in_flight, self._in_flight)
         try:
-            yield await self._reply(*self._mirrors[url.host or ""], url.path[1:], span)
+            reply = await self._reply(*self._mirrors[url.host or ""], url.path[1:], span)
+            async with aclosing(cast(AsyncGenerator[bytes, None], reply.chunks)):
+                yield reply
         finally:
             self._in_flight -= 1
 

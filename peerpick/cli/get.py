@@ -1,5 +1,6 @@
 """`peerpick get`: its options. The work is in `getting`, which is loaded only to run it."""
 
+import gc
 from typing import Any
 
 import click
@@ -30,6 +31,7 @@ _FILE = click.Path(dir_okay=False)
 @click.option("--cacert", type=_FILE, help="Also trust the certificate authorities in this file.")
 @click.option("--price", "prices", multiple=True, metavar="URL=PRICE", help="A host's, per byte.")
 @click.option("--budget", type=float, help="Stop before spending more than this.")
+@click.option("--state", type=_FILE, help="Remember the hosts from run to run, in this file.")
 @click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 @click.option("-q", "--quiet", is_flag=True, help="Print no progress or summary.")
 def get(**arguments: Any) -> None:
@@ -40,6 +42,10 @@ def get(**arguments: Any) -> None:
     peerpick get --metalink FILE                   the files in a Metalink
     peerpick get --mirrors LIST PATH...            paths under each mirror in a list
     """
+    # Start-up counts. Imports make no garbage, so looking for it then, or at exit, only costs time.
+    gc.disable()
     from peerpick.cli.getting import Order
 
+    gc.freeze()
+    gc.enable()
     raise SystemExit(Order(**arguments).run())

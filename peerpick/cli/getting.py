@@ -3,14 +3,14 @@
 import asyncio
 import ssl
 import sys
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import click
 
-from peerpick import http
+from peerpick import Picker, http
 from peerpick.cli import get_summary
 from peerpick.cli.common import on_signals
 from peerpick.http import Digest, File, InputError, Report
@@ -36,6 +36,7 @@ class Order:
     cacert: str | None
     prices: Sequence[str]
     budget: float | None
+    state: str | None
     as_json: bool
     quiet: bool
 
@@ -58,6 +59,8 @@ class Order:
         on_signals(task.cancel, "SIGTERM")
         options = self._options()
         with ExitStack() as stack:
+            if self.state:
+                options["picker"] = stack.enter_context(_remembering(self.state))
             if sys.stderr.isatty() and not self.quiet:
                 from peerpick.cli.get_progress import progress_bar
 
@@ -113,6 +116,28 @@ class Order:
             prices={url: _price(text) for url, text in prices.items()},
             budget=self.budget,
         )
+
+
+@contextmanager
+def _remembering(path: str) -> Iterator[Picker[str]]:
+    """A state file that cannot be used is reported and kept, and the download goes ahead."""
+    from peerpick.state import StateError, StateFile
+
+    def attempt(action: Callable[[Picker[str]], None]) -> bool:
+        try:
+            action(picker)
+        except StateError as error:
+            click.echo(f"Warning: {error}", err=True)
+            return False
+        return True
+
+    file, picker = StateFile(path), Picker[str](name="download")
+    restored = attempt(file.restore)
+    try:
+        yield picker
+    finally:
+        if restored:
+            attempt(file.save)
 
 
 def _pairs(given: Sequence[str], mark: str, form: str, *, last: bool = False) -> dict[str, str]:

@@ -1,7 +1,7 @@
 """Carrying out one transfer: the request, the check of its version, and the bytes that it keeps."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
+from collections.abc import Callable
 from dataclasses import replace
 from hashlib import sha256
 
@@ -52,12 +52,11 @@ class Carrier:
                 raise BadRange("it ignores ranges")
             if not transfer.reserved:
                 transfer.asked = 0, reply.end
-        chunks = self._heard(reply.chunks)
         front, version = b"", reply.version
         if reply.start == 0 and not job.file.pieces:
             wanted = min(SAMPLE_BYTES, ENDLESS if version.size is None else version.size)
             if reply.end >= wanted:
-                front = await _at_least(wanted, chunks, short_ok=reply.end == ENDLESS)
+                front = await self._front(reply, wanted)
                 version = replace(version, sample=sample_of(front))
             elif transfer.source.version is None:
                 raise BadRange("its ranges are too short")
@@ -68,9 +67,9 @@ class Carrier:
         transfer.asked = transfer.asked[0], min(transfer.asked[1], reply.end)
         transfer.end = min(transfer.end, reply.end)
         self._offset = reply.start
-        await self._body(front, chunks, reply)
+        await self._body(reply, front)
 
-    async def _body(self, front: bytes, chunks: AsyncIterator[bytes], reply: Reply) -> None:
+    async def _body(self, reply: Reply, front: bytes) -> None:
         transfer, job = self._transfer, self._job
         last = min(reply.end, job.end)
         chunk: bytes | None = front
@@ -81,7 +80,7 @@ class Carrier:
             # At the promised end, read on: that frees the connection, or shows up a longer body.
             if not transfer.remaining and (self._offset < last or transfer.retired):
                 return
-            chunk = await anext(chunks, None)
+            chunk = await self._next(reply)
         if last == ENDLESS and not transfer.retired:
             transfer.billable = min(transfer.billable, self._offset)
             job.set_size(self._offset)
@@ -107,16 +106,16 @@ class Carrier:
             job.epoch += 1
         return Unusable("it sent more than it promised")
 
-    async def _heard(self, chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
-        async for chunk in chunks:
+    async def _next(self, reply: Reply) -> bytes | None:
+        chunk = await anext(reply.chunks, None)
+        if chunk is not None:
             self._transfer.hear(len(chunk), self._now())
-            yield chunk
+        return chunk
 
-
-async def _at_least(count: int, chunks: AsyncIterator[bytes], *, short_ok: bool) -> bytes:
-    data = b""
-    while len(data) < count and (chunk := await anext(chunks, None)) is not None:
-        data += chunk
-    if len(data) < count and not short_ok:
-        raise PeerFailed("the body broke off")
-    return data
+    async def _front(self, reply: Reply, count: int) -> bytes:
+        data = b""
+        while len(data) < count and (chunk := await self._next(reply)) is not None:
+            data += chunk
+        if len(data) < count and reply.end != ENDLESS:
+            raise PeerFailed("the body broke off")
+        return data

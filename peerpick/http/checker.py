@@ -98,28 +98,22 @@ class Checker:
         if len(shares) > 1:
             inquest = job.inquests.setdefault(span, Inquest(span))
             usable = [source for source in job.candidates() if job.agrees(source)]
-            return job.discard(inquest.next_round(shares, usable))
+            doubted = inquest.next_round(shares, usable)
+            self._wasted += doubted.total
+            job.discard(doubted)
+            return
 
-        culprit = next(iter(shares), None)
         job.inquests.pop(span, None)
         job.discard([span])
-        if job.end == 0:
-            raise DownloadError("the file is empty, which does not match its hash")
-        if culprit is None:
-            return None
-        culprit.convict()
-        if not job.file.pieces:
+        # Nobody supplies an empty file, so there the fault lies with whoever said that it was.
+        culprits = list(filter(None, shares) if job.end else filter(job.agrees, job.sources))
+        for culprit in culprits:
+            culprit.convict()
+        if culprits and not job.file.pieces:
             self._wasted += job.end
             if self._wasted >= max(_PROOF_BYTES, 3 * job.end):
-                for source in job.usable():
-                    if (
-                        source.version
-                        and culprit.version
-                        and source.version.same_as(culprit.version)
-                    ):
-                        source.drop("it has the same version as hosts that failed the hash")
+                job.drop_twins_of(culprits[0])
             job.condemn()
-        return None
 
     def _acquit(self, span: Span) -> None:
         """The span is right, so whoever sent other bytes for it was wrong."""

@@ -5,9 +5,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import takewhile
 
+from peerpick.files import StrPath
 from peerpick.http.errors import InputError
 from peerpick.http.files import HEX_DIGITS, Digest, algorithm_named
-from peerpick.http.reading import StrPath, read_lines
+from peerpick.http.reading import read_lines
 from peerpick.text import redact
 
 MOST_BYTES = 16 << 20

@@ -1,7 +1,7 @@
 """A download's requests: redirects, credentials, proxies, and replies checked against the ask."""
 
 import zlib
-from collections.abc import AsyncIterator, Collection, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Collection, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass
 from ssl import SSLContext
@@ -63,7 +63,12 @@ class Client:
                 response, span = await self._ask(url, None, hashed), None
             async with response:
                 _check_status(response, redirected=url in self._targets)
-                yield _reply(response, span, hashed)
+                reply = _reply(response, span, hashed)
+                try:
+                    yield reply
+                finally:
+                    if isinstance(reply.chunks, AsyncGenerator):
+                        await reply.chunks.aclose()
         except aiohttp.ClientConnectorCertificateError as error:
             raise Unusable(replies.describe(error)) from error
         except aiohttp.ClientError as error:

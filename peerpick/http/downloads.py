@@ -9,12 +9,12 @@ from ssl import SSLContext
 from typing import TypedDict, Unpack
 
 from peerpick.checks import count, non_negative, positive
+from peerpick.files import StrPath
 from peerpick.http.client import Client
 from peerpick.http.engine import Engine
 from peerpick.http.errors import InputError
 from peerpick.http.files import MOST_FILES, Digest, File
 from peerpick.http.purse import Purse
-from peerpick.http.reading import StrPath
 from peerpick.http.report import Report, Result
 from peerpick.http.schedule import Scheduler
 from peerpick.http.sessions import proxy_for
@@ -25,6 +25,7 @@ from peerpick.text import redact
 MOST_CONNECTIONS = 64
 
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+_START = re.compile(r"^(.*?//[^/?#]*).*")
 _OUR_HEADERS = ("range", "if-range", "accept-encoding")
 
 
@@ -105,11 +106,13 @@ async def download_all(
     """Fetch files into `folder`. One that fails has an `error` in the report; the rest go on."""
     settings = _Settings(**options)
     targets = _targets(files, Path(folder))
+    hosts = _origins(targets.values())
     scheduler = Scheduler(
         settings.picker or Picker(name="download"),
+        hosts,
         settings.connections,
         settings.timeout,
-        Purse(settings.budget, _prices(settings.prices, _hosts(targets.values()))),
+        Purse(settings.budget, _prices(settings.prices, hosts)),
     )
     trusted = {origin(parse_url(url)) for url in settings.trusted}
     async with aclosing(Client(settings.headers, trusted, settings.ssl)) as client:
@@ -148,13 +151,13 @@ def _targets(files: Iterable[File], folder: Path) -> dict[Path, File]:
     return targets
 
 
-def _hosts(files: Iterable[File]) -> set[str]:
+def _origins(files: Iterable[File]) -> list[str]:
     """Every origin, so that a bad URL or proxy is refused before any byte is fetched."""
-    starts = {"/".join(url.split("/", 3)[:3]): url for file in files for url in file.urls}
+    starts = {_START.sub(r"\1", url): url for file in files for url in file.urls}
     urls = [parse_url(url) for url in starts.values() if is_web(url) or ":/" not in url]
     for url in urls:
         proxy_for(url)
-    return set(map(origin, urls))
+    return list(dict.fromkeys(map(origin, urls)))
 
 
 def _prices(given: Mapping[str, float], hosts: Collection[str]) -> dict[str, float]:

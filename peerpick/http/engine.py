@@ -155,7 +155,9 @@ class Engine:
     def _scheduled(self, target: Path, file: File) -> Iterator[Job]:
         scheduler = self._scheduler
         urls = dict.fromkeys(parse_url(url) for url in file.urls if is_web(url))
-        job = Job(file, target, (Source(url, scheduler.host(origin(url))) for url in urls))
+        job = Job(
+            file, target, (Source(url, scheduler.host(origin(url), self._now())) for url in urls)
+        )
         scheduler.jobs.append(job)
         self._replan.set()
         try:

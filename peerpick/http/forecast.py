@@ -9,6 +9,8 @@ from peerpick.http.transfer import Transfer
 
 # Guesses for when nothing has been measured. Only the ratios between hosts matter then.
 _FIRST_RATE, _FIRST_LATENCY = 2e6, 0.05
+# TCP may stall this long, plus a round trip, over one lost packet.
+_RETRANSMISSION = 0.2
 UNKNOWN_SIZE = 1 << 30
 
 
@@ -25,14 +27,17 @@ class Forecast:
         queued: int,
     ) -> None:
         self.now = now
+        self.free_connections = connections - len(transfers)
         self._usual_rate = fmean([h.rate for h in hosts if h.rate] or [_FIRST_RATE])
         self._usual_latency = fmean([h.latency for h in hosts if h.latency] or [_FIRST_LATENCY])
         self.missing = queued + sum(
             UNKNOWN_SIZE if job.size is None else job.missing.total for job in jobs
         )
+        self.unpaid = self.missing - sum(t.remaining for t in transfers if t.reserved)
+        """The missing bytes that no money has been put by for."""
         idle = {s.host for job in jobs for s in job.candidates() if not s.failing}
         idle -= {transfer.source.host for transfer in transfers}
-        rates = sorted(map(self.host_rate, idle), reverse=True)[: connections - len(transfers)]
+        rates = sorted(map(self.host_rate, idle), reverse=True)[: self.free_connections]
         rates += [self.rate(t) for t in transfers if t.admitted or not t.source.failing]
         self.total_rate = sum(rates) or self._usual_rate
         self.time_left = self.missing / self.total_rate
@@ -56,6 +61,15 @@ class Forecast:
 
     def overdue(self, transfer: Transfer) -> bool:
         return self.now - transfer.heard_at > 2 * self.usual_wait(transfer) + 0.03
+
+    def patience(self, transfer: Transfer) -> float:
+        """The silence after which a new request is a better bet than this one."""
+        host, usual = transfer.source.host, self.usual_wait(transfer)
+        if host.latency is None:  # It may just be far away.
+            return max(0.3, 6 * usual) * 1.4**host.silences
+        if transfer.answered is None:
+            return max(0.15, 3 * usual) * 1.2**host.silences
+        return max(_RETRANSMISSION + host.latency, 4 * usual) * 1.2**host.silences
 
     def delay(self, transfer: Transfer) -> float:
         """The seconds until wanted bytes flow. A late host is expected to be as late again."""

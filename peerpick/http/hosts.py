@@ -11,7 +11,7 @@ from peerpick.lease import Lease
 
 # A failing host is retried after a tenth of the time it has been down. That loses a twentieth of
 # an outage on average, and the number of retries grows only with the outage's logarithm.
-_RETRY_SHARE, _SOONEST_RETRY, _LATEST_RETRY = 0.1, 0.1, 30.0
+_RETRY_SHARE, _SOONEST_RETRY, _LATEST_RETRY = 0.1, 0.05, 30.0
 _LONGEST_PAUSE_WAITED = 120.0
 # Down for this long, a host no longer holds up a choice between versions.
 _DOWN_AFTER = 3.0
@@ -29,12 +29,14 @@ class Trouble:
     hopeless: bool = False
     reason: str = ""
 
-    def note(self, now: float, reason: str, pause: float | None, patience: float) -> None:
+    def note(
+        self, now: float, reason: str, pause: float | None, patience: float, asked_at: float
+    ) -> None:
         self.failures += 1
         self.since = min(self.since, now)
         self.reason = reason
         wait = min(max(_SOONEST_RETRY, (now - self.since) * _RETRY_SHARE), _LATEST_RETRY)
-        self.retry_at = now + max(wait, pause or 0)
+        self.retry_at = max(asked_at + wait, now + (pause or 0))
         if pause:
             self.hopeless = self.retry_at - self.since > _LONGEST_PAUSE_WAITED
         else:
@@ -52,6 +54,8 @@ class Host:
     rate: float | None = None
     """Bytes a second on one connection, when last measured."""
     rated_at: float = -inf
+    first_rated_at: float = inf
+    best_rate: float = 0.0
     latency: float | None = None
     """Seconds from a request to its headers."""
     gap: float = 0.0
@@ -67,6 +71,11 @@ class Host:
     spent: float = 0.0
     problem: str = ""
     """The last thing that went wrong, for the summary."""
+
+    def measure(self, rate: float, now: float) -> None:
+        self.rate, self.rated_at = rate, now
+        self.first_rated_at = min(self.first_rated_at, now)
+        self.best_rate = max(self.best_rate, rate)
 
 
 @dataclass(slots=True, eq=False)
@@ -87,6 +96,11 @@ class Source:
 
     def drop(self, reason: str) -> None:
         self.dropped = self.host.problem = reason
+
+    def recover(self) -> None:
+        self.trouble.clear()
+        self.host.trouble.clear()
+        self.host.silences = 0
 
     def convict(self) -> None:
         """Drop it for data that failed a hash, and tell the picker."""

@@ -12,12 +12,14 @@ from collections.abc import Collection, Iterator, Mapping
 from zlib import crc32
 
 from peerpick.http.hosts import Source
+from peerpick.http.replies import USEFUL_BYTES
 from peerpick.http.spans import Span, Spans
 
 Supplier = Source | None
 """None stands for an earlier run."""
 
 _EXHIBITS_EACH = 8
+_STALLED_SECONDS = 3.0
 
 
 class Inquest:
@@ -27,6 +29,7 @@ class Inquest:
         """Who may not supply this span for now."""
         self.changed = True
         """Whether this round has altered any byte. If not, the hash need not be taken again."""
+        self._left, self._moved_at = 0, 0.0
         self._questioned: set[Supplier] = set()
         self._disputes: Counter[Supplier] = Counter()
         self._doubted: dict[Supplier, Spans] = {}
@@ -54,8 +57,16 @@ class Inquest:
             )
             self.barred = {source for source in usable if source is not alone}
             self._doubted = {s: spans for s, spans in shares.items() if s is not alone}
-        self.changed = False
+        self.changed, self._left = False, 0
         return Spans(span for spans in self._doubted.values() for span in spans)
+
+    def watch(self, missing: Spans, now: float) -> None:
+        """Let everyone back in if those who are left make no headway."""
+        left = missing.within(*self.span).total
+        if not left or not self._left - USEFUL_BYTES < left <= self._left:
+            self._left, self._moved_at = left, now
+        elif now - self._moved_at > _STALLED_SECONDS:
+            self.barred.clear()
 
     def compare(self, source: Source, offset: int, old: bytes, new: bytes) -> None:
         """Note where `source` contradicts the bytes that it is about to replace."""

@@ -76,18 +76,6 @@ class Job:
         trusted = [source for source in found if not source.host.distrusted]
         return found if all(source.failing for source in trusted) else trusted
 
-    def obituary(self) -> str:
-        """What became of each source, for when none is left."""
-        fates: dict[str, list[str]] = {}
-        for source in self.sources:
-            fate = source.dropped or source.trouble.reason or "it has another version"
-            fates.setdefault(fate, []).append(source.host.name)
-        told = [
-            f"{hosts[0]}{f' and {len(hosts) - 1} more' if hosts[1:] else ''}: {fate}"
-            for fate, hosts in fates.items()
-        ]
-        return "; ".join(told[:5]) or "it has no HTTP or HTTPS URL"
-
     # Bytes
 
     def free(self) -> Spans:
@@ -95,23 +83,23 @@ class Job:
         return self.missing.without((t.position, t.end) for t in self.transfers)
 
     def barred(self, source: Source) -> list[Span]:
-        """What an inquest keeps from this source, so long as another can supply it."""
-        return [
-            span
-            for span, inquest in self.inquests.items()
-            if source in inquest.barred
-            and any(s not in inquest.barred and s.trouble.failures < 3 for s in self.candidates())
-        ]
+        """What inquests keep from this source."""
+        return [span for span, inquest in self.inquests.items() if source in inquest.barred]
 
     def extend(self, transfer: Transfer) -> None:
         """Give a transfer back what it asked for and nobody else now claims."""
-        if not transfer.retired and transfer.end < transfer.asked[1]:
-            free = self.free().without(self.barred(transfer.source))
-            if transfer.kind is Kind.WHOLE and not transfer.remaining and len(self.transfers) == 1:
-                # Reading on to the next gap beats starting from the first byte again.
-                gap = next(iter(free.within(transfer.end, transfer.asked[1])), None)
-                transfer.position = transfer.end = gap[0] if gap else transfer.end
-            transfer.end = min(transfer.asked[1], free.reach(transfer.end))
+        if transfer.retired or transfer.end >= transfer.asked[1]:
+            return
+        others = [other for other in self.transfers if other is not transfer and other.remaining]
+        # Reading on to the next gap beats starting from the first byte again.
+        reading_on = not transfer.source.ranges and all(other.source.failing for other in others)
+        if reading_on:
+            for other in others:
+                other.retire()
+        free = self.free().without(self.barred(transfer.source)).within(*transfer.asked)
+        if reading_on and not transfer.remaining and (ahead := free.within(transfer.end, ENDLESS)):
+            transfer.position = transfer.end = next(iter(ahead))[0]
+        transfer.end = free.reach(transfer.end)
 
     def receive(self, transfer: Transfer, count: int) -> None:
         span = transfer.position, transfer.position + count
@@ -225,6 +213,11 @@ class Job:
             if transfer.kind is not Kind.SAMPLE and not kept:
                 transfer.retire()
         self._adopt(best)
+
+    def drop_twins_of(self, culprit: Source) -> None:
+        for source in self.usable():
+            if source.version and culprit.version and source.version.same_as(culprit.version):
+                source.drop("it has the same version as a host that failed the hash")
 
     def condemn(self) -> None:
         """The version failed the hash, so any other deserves a try first."""

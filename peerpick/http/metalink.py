@@ -7,9 +7,9 @@ from xml.etree.ElementTree import Element, ParseError, TreeBuilder
 from defusedxml import DefusedXmlException
 from defusedxml.ElementTree import DefusedXMLParser
 
+from peerpick.files import StrPath, read_bytes
 from peerpick.http.errors import InputError
 from peerpick.http.files import MOST_FILES, MOST_PIECES, Digest, File, Pieces, algorithm_named
-from peerpick.http.reading import StrPath, read_bytes
 from peerpick.http.urls import is_web, parse_url
 from peerpick.text import redact
 
@@ -23,7 +23,7 @@ _FEDORA = "{http://fedorahosted.org/mirrormanager}"
 
 def read_metalink(path: StrPath) -> list[File]:
     """The files that a Metalink describes, each with its HTTP and HTTPS URLs."""
-    data = read_bytes(path, MOST_BYTES)
+    data = read_bytes(path, MOST_BYTES, InputError)
     try:
         return _files(_parse(data))
     except InputError as error:

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from math import inf
 from urllib.parse import quote
 
+from peerpick.files import StrPath
 from peerpick.http.errors import InputError
 from peerpick.http.files import MOST_URLS
-from peerpick.http.reading import StrPath, read_lines
+from peerpick.http.reading import read_lines
 from peerpick.http.urls import is_web, parse_url
 from peerpick.text import redact
 

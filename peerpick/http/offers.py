@@ -16,8 +16,7 @@ from peerpick.http.transfer import SAMPLE_BYTES, Kind, Transfer
 
 _SHORTEST_RANGE = 16 << 10
 _LEAST_GAIN = 0.015
-# A second connection to one host helps only if the host caps each, so it is for long waits only.
-_WORTH_ANOTHER_CONNECTION = 2.0
+_LONG_WAIT = 2.0
 # A paid range that is given up is still paid for.
 _FIRST_PAID_RANGE, _PAID_SECONDS = 256 << 10, 1.0
 
@@ -49,7 +48,17 @@ class Offers:
             source for source in self.candidates if source.ranges and source.trouble.failures < 2
         ]
         self._cheapest = min((source.host.price for source in working), default=0.0)
-        self._ranges_on_hand = any(s.ranges and not s.failing for s in self.candidates)
+        self._ranges_on_hand = any(
+            not source.failing and self._allowance(source) >= SAMPLE_BYTES for source in working
+        )
+
+    def worth_another_connection(self, source: Source) -> bool:
+        """To a host that is already at work: for another file, or in case it caps each one."""
+        host = source.host
+        if host.latency is None or source.failing:
+            return False
+        long_wait = host.best_rate > 0 and self.finish > _LONG_WAIT
+        return not self.job.transfers or (long_wait and source.ranges and not host.price)
 
     def unclaimed(self, source: Source) -> Offer | None:
         """Bytes that nobody is fetching."""
@@ -64,12 +73,12 @@ class Offers:
             return self._whole(source, span) if span[0] == 0 or not self._ranges_on_hand else None
         if job.version is None:
             # The opening request asks for everything, so that a small file takes one round trip.
-            return self._range(source, 0, job.end)
+            return self._range(source, 0, job.end) if span[0] == 0 else self._sample(source)
         if not job.agrees(source) and (span[0] > 0 or span[1] < min(SAMPLE_BYTES, job.end)):
             return self._sample(source)
         start, end = span
         share = self._share(source)
-        if end - start > 1.25 * share:
+        if end - start > 1.25 * share and self._forecast.free_connections > 1:
             end = self._aligned(start + share, start, end)
         return self._range(source, start, end)
 
@@ -98,8 +107,6 @@ class Offers:
         forecast, host = self._forecast, source.host
         finish, theirs = forecast.finish(victim), forecast.rate(victim)
         ours, delay = forecast.host_rate(host), forecast.latency(host)
-        if host.connections and finish < _WORTH_ANOTHER_CONNECTION:
-            return None
         if not self.job.agrees(source):
             delay *= 2  # It has to show its sample first.
         if not source.ranges:
@@ -135,7 +142,7 @@ class Offers:
         host = source.host
         if host.price:
             longest = max(_FIRST_PAID_RANGE, int((host.rate or 0) * _PAID_SECONDS))
-            length = min(longest, self._purse.allowance(host, self._cheapest, self._wanted()))
+            length = min(longest, self._allowance(source))
             if length < min(SAMPLE_BYTES, end - start):
                 return None
             if victim:
@@ -146,7 +153,7 @@ class Offers:
     def _whole(self, source: Source, claim: Span, victim: Transfer | None = None) -> Offer | None:
         end = self.job.end
         if source.host.price:
-            allowance = self._purse.allowance(source.host, self._cheapest, self._wanted())
+            allowance = self._allowance(source)
             if allowance < (SAMPLE_BYTES if end == ENDLESS else end):
                 return None
             end = min(end, allowance)
@@ -161,11 +168,10 @@ class Offers:
                 job.agrees(s) and s.ranges and not s.failing and s.host.price <= host.price
                 for s in self.candidates
             )
-            spare = self._purse.spare(host, self._cheapest, self._wanted())
+            spare = self._purse.spare(host, self._cheapest, self._forecast.unpaid)
             if (spare if served else self._purse.affordable(host)) < min(SAMPLE_BYTES, job.end):
                 return None
         return Offer(job, source, Kind.SAMPLE, (0, 0), (0, min(SAMPLE_BYTES, job.end or 1)))
 
-    def _wanted(self) -> int:
-        """The bytes of the whole run that no money has been put by for."""
-        return self._forecast.missing - sum(t.remaining for t in self.job.transfers if t.reserved)
+    def _allowance(self, source: Source) -> int:
+        return self._purse.allowance(source.host, self._cheapest, self._forecast.unpaid)

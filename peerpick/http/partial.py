@@ -98,7 +98,9 @@ class Partial:
 
 
 def already_exists(target: Path) -> FileExistsError:
-    return FileExistsError(errno.EEXIST, "a different file is already there", str(target))
+    return FileExistsError(
+        errno.EEXIST, "it exists, and is not known to be the same file", str(target)
+    )
 
 
 def _open(path: Path) -> FileIO:

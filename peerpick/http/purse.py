@@ -26,6 +26,11 @@ class Purse:
         """The bytes that all the money left would buy here."""
         return _bytes(self.left, host.price)
 
+    def ever_buys(self, host: Host, count: int) -> bool:
+        """Whether `count` bytes are affordable here, or may be once what is reserved is settled."""
+        reserved = 0.0 if self._budget is None else self._budget.reserved
+        return _bytes(self.left + reserved, host.price) >= count
+
     def spare(self, host: Host, cheapest: float, wanted: int) -> int:
         """The bytes to be had here for what is left over after `wanted` at the cheapest price."""
         return _bytes(self.left - wanted * cheapest, host.price)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from enum import Enum, auto
+from math import inf
 from typing import TYPE_CHECKING, Any
 
 from peerpick.http.hosts import Source
@@ -21,6 +22,8 @@ SAMPLE_BYTES = 4096
 _WINDOW = 0.25
 # A body is judged after this long, or after two round trips if that is longer.
 _SHORTEST_TRIAL = 0.06
+_BURST, _USUAL_BURST_BYTES = 0.002, 1 << 15
+_FIRST_FLIGHT = 14_600  # Ten segments.
 
 
 class Kind(Enum):
@@ -54,6 +57,7 @@ class Transfer:
     heard_at: float = 0.0
     useful_at: float = 0.0
     _useful_mark: int = 0
+    _first_at: float = inf
     _older: tuple[float, int] = (0.0, 0)
     _newer: tuple[float, int] = (0.0, 0)
 
@@ -81,10 +85,27 @@ class Transfer:
         host.gap = max(now - self.heard_at, host.gap * 0.95)
         self.received += count
         self.heard_at = now
-        if now - self._newer[0] >= _WINDOW:
+        self._first_at = min(self._first_at, now)
+        if now - self._first_at < _BURST:
+            self._older = self._newer = now, self.received
+        elif now - self._newer[0] >= _WINDOW:
             self._older, self._newer = self._newer, (now, self.received)
         if self.received - self._useful_mark >= USEFUL_BYTES:
             self._useful_mark, self.useful_at = self.received, now
+
+    def fall_silent(self, now: float) -> None:
+        """Wait longer next time, in case such pauses are only this host's way."""
+        host = self.source.host
+        host.silences = min(host.silences + 1, 64)
+        if self.answered is not None:
+            host.gap = max(host.gap, min((now - self.heard_at) / 2, 1.0))
+
+    def ramping(self, now: float) -> bool:
+        """Whether TCP's slow start, which doubles each round trip, may be what holds it back."""
+        if self.answered is None:
+            return True
+        round_trips = (now - self.answered) / max(self.answered - self.started, 1e-4)
+        return self.received > _FIRST_FLIGHT / 2 * 2 ** min(round_trips, 64)
 
     @property
     def useful(self) -> bool:
@@ -99,6 +120,19 @@ class Transfer:
             return None
         return self.rate_so_far(now)
 
+    def rate_host(self, rate: float, now: float) -> float:
+        """Take a rate as the host's own. A mere bound must not make the host look good."""
+        rate /= 1 if self.received else 8
+        self.source.host.measure(rate, now)
+        return rate
+
     def rate_so_far(self, now: float) -> float:
+        """Hosts send in bursts, so this goes from one burst to another unless the next is late."""
         since, before = self._older
-        return max(1.0, (self.received - before) / max(now - since, 1e-4))
+        if self.received > before:
+            count = self.received - before
+            seconds = max(self.heard_at, now - self.source.host.gap) - since
+        else:  # One burst, or none, gives only an upper bound.
+            count = self.received or _USUAL_BURST_BYTES
+            seconds = max(now - since, since - (self.answered or since))
+        return count / max(seconds, 1e-4)
