@@ -6,7 +6,6 @@ import socket
 import subprocess
 import sys
 from contextlib import asynccontextmanager, contextmanager
-from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -89,16 +88,21 @@ def is_listening(address):
 
 
 @asynccontextmanager
-async def library(name, upstreams):
-    """Yields a coroutine function that looks up a name's address, or raises."""
-    if name == "Resolver":
-        async with Resolver(upstreams) as resolver:
-            yield resolver.resolve
-    elif name == "aiodns":
-        resolver = aiodns.DNSResolver(upstreams)
-        yield partial(resolver.query_dns, qtype="A")
-        await resolver.close()
-    else:
+async def library(name, upstreams, repeats=False):
+    """Yields a coroutine function that returns a name's address, or raises."""
+
+    async def look_up(host):
+        if name == "aiodns":
+            return (await resolver.query_dns(host, "A")).answer[0].data.addr
+        return (await resolver.resolve(host))[0].address
+
+    if name == "dnspython":
         resolver = dns.asyncresolver.Resolver(configure=False)
-        resolver.nameservers, resolver.cache = upstreams, dns.resolver.LRUCache(10_000)
-        yield resolver.resolve
+        resolver.nameservers = upstreams
+        # Its cache is optional, and would only slow it on names that never repeat.
+        resolver.cache = dns.resolver.LRUCache(10_000) if repeats else None
+        yield look_up
+    else:
+        resolver = (aiodns.DNSResolver if name == "aiodns" else Resolver)(upstreams)
+        async with resolver:
+            yield look_up

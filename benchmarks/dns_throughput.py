@@ -57,7 +57,7 @@ def time_forwarder(name, cached, seconds):
 
 async def time_library(name, cached, seconds):
     numbers = count()
-    async with rivals.library(name, UPSTREAMS) as look_up:
+    async with rivals.library(name, UPSTREAMS, cached) as look_up:
 
         async def work(until):
             while time.monotonic() < until:

@@ -57,7 +57,11 @@ def upstream_options(command: Callable[..., None]) -> Callable[..., None]:
             help="Trust these authorities for TLS and HTTPS, in place of the system's.",
         ),
         click.option("--resolv-conf", metavar="FILE", help="Read this in place of the system's."),
-        click.option("--timeout", type=float, help="Seconds to wait for one upstream (2)."),
+        click.option(
+            "--timeout",
+            type=float,
+            help="Seconds for one upstream (2); a lookup gets 2.5 times as long.",
+        ),
         click.option(
             "--extra",
             type=float,

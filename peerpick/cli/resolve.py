@@ -81,8 +81,10 @@ async def _look_up(resolver: Resolver, name: Name, rdtype: RdataType, dnssec: bo
         except NoSuchName as error:
             answer, problem = error.answer, f"{name} does not exist"
         except (dns.resolver.NoNameservers, dns.resolver.LifetimeTimeout) as error:
-            causes = "; ".join(f"{peer}: {why}" for peer, _, _, why, _ in error.kwargs["errors"])
-            raise click.ClickException(f"no upstream answered ({redact(causes)})") from None
+            causes = "; ".join(
+                f"{peer}: {redact(why)}" for peer, _, _, why, _ in error.kwargs["errors"]
+            )
+            raise click.ClickException(f"no upstream answered ({causes})") from None
         except dns.exception.DNSException as error:
             raise click.ClickException(str(error)) from None
         seconds = time.perf_counter() - started

@@ -16,7 +16,6 @@ from peerpick.dns.query import Query, Unacceptable, parse_query
 from peerpick.dns.reply import Reply
 from peerpick.dns.routes import Routing
 from peerpick.dns.settings import Options, Settings
-from peerpick.dns.system import StrPath
 from peerpick.dns.upstream import (
     ConfigError,
     as_address,
@@ -24,6 +23,7 @@ from peerpick.dns.upstream import (
     parse_upstream,
     split_address,
 )
+from peerpick.files import StrPath
 from peerpick.picker import Picker
 from peerpick.text import redact
 
@@ -148,7 +148,9 @@ class Forwarder:
         async with self._sockets as stack:
             stack.push_async_callback(self._tcp.close)
             stack.push_async_callback(self._lookups.close)
-            await self._lookups.drain(self._lookups.settings.lifetime if grace is None else grace)
+            await self._lookups.drain(
+                self._lookups.settings.lookup_seconds if grace is None else grace
+            )
 
     def _routing(
         self, upstreams: Iterable[str] | None, routes: Mapping[str, Iterable[str]] | None

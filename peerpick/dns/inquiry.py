@@ -8,6 +8,7 @@ an upstream not known to validate stands only once each SERVFAIL has been explai
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
+from math import inf
 
 from peerpick.dns import wire
 from peerpick.dns.link import ERRORS, Link
@@ -46,9 +47,16 @@ class Bogus(Exception):
 class Inquiry:
     """Its `ask` and `verify` are what `Picker.race` is given."""
 
-    __slots__ = ("_check", "_links", "_query", "_servfails", "_validating", "_validator_done")
-
-    def __init__(self, query: Query, links: Mapping[str, Link], check: Check | None) -> None:
+    def __init__(
+        self,
+        query: Query,
+        links: Mapping[str, Link],
+        check: Check | None,
+        attempts: int,
+        end: float,
+    ) -> None:
+        self._attempts_left = attempts
+        self._end = end
         self._query = query
         self._links = links
         self._check = check
@@ -57,11 +65,12 @@ class Inquiry:
         self._validator_done: asyncio.Event | None = None
 
     async def ask(self, peer: str) -> Reply:
+        self._attempts_left -= 1
         link = self._links[peer]
         validates = link.validates
         self._validating += validates
         try:
-            reply = await link.ask(self._query)
+            reply = await link.ask(self._query, self._patience)
         finally:
             self._validating -= validates
             if self._validator_done is not None and not self._validating:
@@ -80,6 +89,10 @@ class Inquiry:
         if not in_doubt or self._query.flags & wire.CD or self._links[reply.source].validates:
             return True
         return self._rule_out_bogus(self._links[reply.source].timeout)
+
+    def _patience(self) -> float:
+        """With nobody left to ask, giving up on a slow name would gain nothing."""
+        return -inf if self._attempts_left > 0 else self._end
 
     async def _rule_out_bogus(self, timeout: float) -> bool:
         if self._validating:

@@ -24,6 +24,9 @@ _PULSE_AFTER = 0.25  # of the timeout
 _NO_EDNS_SECONDS = 600.0
 _OUR_OWN_SHORTAGE = frozenset({errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM})
 
+Patience = Callable[[], float]
+"""The loop time until which an upstream that is alive is worth waiting for, past its timeout."""
+
 ERRORS = OSError, PeerFailed, Suspect, Miss
 """All that `Link.ask` raises."""
 
@@ -48,17 +51,17 @@ class Link:
         self._unanswered = Watch(timeout * _PULSE_AFTER / 2, self._look)
         self._background = Background()
 
-    async def ask(self, query: Query) -> Reply:
+    async def ask(self, query: Query, patience: Patience = lambda: -inf) -> Reply:
         loop = asyncio.get_running_loop()
         started = loop.time()
         limit = asyncio.timeout(None)  # `_look` sets it, for the few queries that last.
-        self._unanswered.add(limit, started)
+        self._unanswered.add(limit, (started, patience))
         try:
             async with limit:
                 reply = await self._negotiate(query, started)
         except TimeoutError:
             kind = Unanswered if self._heard_at > started else TimeoutError
-            raise kind(f"no reply in {self.timeout:g} s") from None
+            raise kind(f"no reply in {loop.time() - started:.2g} s") from None
         except OSError as error:
             if error.errno in _OUR_OWN_SHORTAGE:
                 raise Miss(error.strerror) from error
@@ -103,11 +106,15 @@ class Link:
             raise Suspect("a truncated reply, where there was room for all of it")
         return reply
 
-    def _look(self, limit: asyncio.Timeout, started: float, ticks: int) -> None:
-        if ticks == 1:
-            limit.reschedule(started + self.timeout)
-        elif self._heard_at <= started:
+    def _look(self, limit: asyncio.Timeout, waiting: tuple[float, Patience], ticks: int) -> None:
+        started, patience = waiting
+        until = started + self.timeout
+        if self._heard_at > started:
+            until = max(until, patience())
+        elif ticks > 1:
             self.take_pulse()
+        if until != limit.when() and not limit.expired():
+            limit.reschedule(until)
 
     async def _pulse(self) -> None:
         with suppress(*ERRORS):

@@ -41,7 +41,7 @@ class Lookups:
             waiting.append(deliver)
             return True
         self._waiting[query.key] = [deliver]
-        seconds = self.settings.lifetime if seconds is None else seconds
+        seconds = self.settings.lookup_seconds if seconds is None else seconds
         self._running.start(self._look_up(query, seconds, self._waiting, self.cache))
         return False
 
@@ -77,5 +77,5 @@ class Lookups:
                 deliver(reply or failure({}))
 
     async def _close_removed(self) -> None:
-        await self._running.finish(2 * self.settings.lifetime)
+        await self._running.finish(2 * self.settings.lookup_seconds)
         await asyncio.shield(self._running.start(self.router.close_removed()))

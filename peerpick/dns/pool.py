@@ -74,14 +74,18 @@ class UpstreamPool:
 
     async def ask(self, query: Query, seconds: float) -> Reply:
         """An answer, or else the reply that best explains the failure."""
-        inquiry = Inquiry(query, self._links, self._check)
+        seconds = max(seconds, 0.0)
+        attempts = min(len(self._members), _MOST_ATTEMPTS)
+        # The links' own timeouts come first, since they know whose fault a silence is.
+        end = asyncio.get_running_loop().time() + 0.98 * seconds
+        inquiry = Inquiry(query, self._links, self._check, attempts, end)
         try:
             return await self.picker.race(
                 inquiry.ask,
                 verify=inquiry.verify,
-                attempts=min(len(self._members), _MOST_ATTEMPTS) or 1,
-                timeout=2 * self._settings.timeout,  # The link's own timeout says more.
-                deadline=max(seconds, 0.0),
+                attempts=attempts,
+                timeout=seconds + self._settings.timeout,
+                deadline=seconds,
             )
         except Bogus as bogus:
             return _as_failure(bogus.reply, {bogus.reply.source: bogus})

@@ -25,7 +25,7 @@ from peerpick.dns.query import Query
 from peerpick.dns.reply import Reply
 from peerpick.dns.routes import Routing, parse_domain
 from peerpick.dns.settings import Options, Settings
-from peerpick.dns.system import StrPath
+from peerpick.files import StrPath
 from peerpick.picker import Picker
 
 if TYPE_CHECKING:
@@ -69,6 +69,7 @@ class Resolver:
         self._lookups = Lookups(routing, Settings(**options), check=check)
         self._slots = asyncio.Semaphore(_MOST_IN_FLIGHT)
         self._closed = False
+        self._loop: asyncio.AbstractEventLoop | None = None
 
     async def __aenter__(self) -> Self:
         return self
@@ -157,6 +158,9 @@ class Resolver:
     ) -> tuple[Reply, float]:
         """The reply, and the seconds spent on it and before it. Waiting for a turn is free."""
         loop = asyncio.get_running_loop()
+        self._loop = self._loop or loop
+        if loop is not self._loop:
+            raise RuntimeError("a resolver belongs to the event loop that first used it")
         reply: asyncio.Future[Reply] = loop.create_future()
 
         def deliver(result: Reply | None) -> None:
@@ -172,7 +176,7 @@ class Resolver:
             self._slots.release()
             return failure({}), spent
         started = loop.time()
-        own = self._lookups.settings.lifetime
+        own = self._lookups.settings.lookup_seconds
         # The lookup may be shared, so a caller in a hurry leaves it running.
         self._lookups.submit(query, finish, max(own, lifetime or 0))
         if lifetime is None and not spent:

@@ -14,9 +14,9 @@ class Options(TypedDict, total=False):
     name: str
     """The `pool` label in metrics. A route's pool is named `NAME/SUFFIX`."""
     timeout: float
-    """Seconds to wait for one upstream."""
-    lifetime: float
-    """Seconds for a whole lookup."""
+    """Seconds to wait for one upstream, unless it is alive and there is nobody else to ask."""
+    lifetime: float | None
+    """Seconds for a whole lookup; by default, two and a half timeouts."""
     extra: float
     """The duplicates that may be sent per query; `math.inf` asks every upstream at once."""
     cache_size: int
@@ -36,7 +36,7 @@ class Settings:
 
     name: str = "dns"
     timeout: float = 2.0
-    lifetime: float = 5.0
+    lifetime: float | None = None
     extra: float = 0.17
     cache_size: int = 10_000
     tls: SSLContext | None = None
@@ -46,9 +46,13 @@ class Settings:
 
     def __post_init__(self) -> None:
         positive("timeout", self.timeout)
-        positive("lifetime", self.lifetime)
+        positive("lifetime", self.lookup_seconds)
         if self.cache_size != 0:
             count("cache_size", self.cache_size)
+
+    @cached_property
+    def lookup_seconds(self) -> float:
+        return 2.5 * self.timeout if self.lifetime is None else self.lifetime
 
     @cached_property
     def tls_context(self) -> SSLContext:

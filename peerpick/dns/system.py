@@ -14,12 +14,11 @@ import dns.exception
 import dns.name
 import dns.resolver
 
-from peerpick.dns.upstream import Address, ConfigError, as_address, parse_upstream
+from peerpick.dns.upstream import Address, ConfigError, as_address
+from peerpick.files import StrPath, read_bytes
 from peerpick.text import redact
 
 _log = logging.getLogger(__name__)
-
-StrPath = str | os.PathLike[str]
 
 if sys.platform == "win32":
     HOSTS = Path(os.environ.get("SYSTEMROOT", "C:/Windows"), "System32/drivers/etc/hosts")
@@ -31,7 +30,7 @@ _MOST_RESOLV_CONF_BYTES = 1 << 20
 _MOST_HOSTS_BYTES = 32 << 20  # Block lists of a million names are kept in hosts files.
 _MOST_NDOTS = 15  # as in glibc
 _THIS_MACHINE = {"0.0.0.0": "127.0.0.1", "::": "::1"}  # as the C library reads them
-_COMMENT = re.compile(r"[#;].*")
+_COMMENT = re.compile(r"[#;][^\r\n]*")
 
 
 @dataclass(frozen=True)
@@ -45,17 +44,16 @@ def read_resolv_conf(path: StrPath | None = None, *, need_upstreams: bool = True
     """Read the given file, or the system's settings: on Windows, those are in the registry."""
     system = dns.resolver.Resolver(configure=False)
     source = RESOLV_CONF if path is None else Path(path)
-    try:
-        if path is None and sys.platform == "win32":
-            system.read_registry()
-        else:
-            lines = _tidy(_read(source, _MOST_RESOLV_CONF_BYTES), source)
+    if path is None and sys.platform == "win32":
+        system.read_registry()
+    else:
+        lines = _tidy(_read(source, _MOST_RESOLV_CONF_BYTES), source)
+        try:
             with suppress(dns.resolver.NoResolverConfiguration):
                 system.read_resolv_conf(io.StringIO("\n".join(lines)))
-        servers = (_THIS_MACHINE.get(str(server), str(server)) for server in system.nameservers)
-        upstreams = tuple(str(parse_upstream(server)) for server in servers)
-    except (dns.exception.DNSException, ValueError) as error:
-        raise ConfigError(f"{source}: {redact(str(error)[:300])}") from None
+        except (dns.exception.DNSException, ValueError) as error:
+            raise ConfigError(f"{source}: {redact(str(error)[:300])}") from None
+    upstreams = tuple(_THIS_MACHINE.get(server, server) for server in map(str, system.nameservers))
     if need_upstreams and not upstreams:
         raise ConfigError(f"{source} has no 'nameserver' line with an address; name an upstream")
     domains = (domain for domain in system.search or [system.domain] if domain != dns.name.root)
@@ -77,8 +75,8 @@ def _tidy(text: str, source: Path) -> Iterator[str]:
             yield " ".join([keyword, *values]).lower()
             continue
         for value in values:
-            if as_address(value):
-                yield f"nameserver {value}"
+            if address := as_address(value):
+                yield f"nameserver {address}"
             else:
                 # The C library skips it too, and the user may have no right to mend the file.
                 _log.warning(
@@ -101,10 +99,7 @@ class HostsFile:
         version = self._stat()
         names: dict[str, list[Address]] = {}
         addresses: dict[str, Address | None] = {}  # A block list repeats one address throughout.
-        try:
-            text = "" if version is None else _read(self._path, _MOST_HOSTS_BYTES)
-        except ConfigError as error:
-            raise ConfigError(f"{self._path}: {error}") from None
+        text = "" if version is None else _read(self._path, _MOST_HOSTS_BYTES)
         for _, (first, *aliases) in _words(text):
             if first not in addresses:
                 addresses[first] = as_address(first)
@@ -130,19 +125,13 @@ def _canonical(name: str) -> str:
 
 def _words(text: str) -> Iterator[tuple[int, list[str]]]:
     """The number and words of each line that has any."""
-    lines = enumerate(_COMMENT.sub("", text).split("\n"), 1)
+    lines = enumerate(_COMMENT.sub("", text).splitlines(), 1)
     return ((number, words) for number, line in lines if (words := line.split()))
 
 
 def _read(path: Path, most_bytes: int) -> str:
-    try:
-        # Only comments hold anything but ASCII, so their encoding does not matter.
-        with path.open(encoding="utf-8-sig", errors="replace") as file:
-            text = file.read(most_bytes + 1)
-    except OSError as error:
-        raise ConfigError(error.strerror) from None
-    if len(text) > most_bytes:
-        raise ConfigError(f"it is over the limit of {most_bytes >> 20} MiB")
+    # Only comments hold anything but ASCII, so their encoding does not matter.
+    text = read_bytes(path, most_bytes, ConfigError).decode("utf-8-sig", "replace")
     if "\0" in text:
-        raise ConfigError("it is not UTF-8 text; save it as UTF-8")
+        raise ConfigError(f"{path} is not UTF-8 text; save it as UTF-8")
     return text

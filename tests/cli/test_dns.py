@@ -32,7 +32,7 @@ async def test_resolve_prints_the_answer_who_gave_it_and_how_fast():
         ("a.test MX", "a.test. has no MX records"),
         ("192.0.2.1", "1.2.0.192.in-addr.arpa. has no PTR records"),
         ("refused.test", ": REFUSED"),
-        ("silent.test --timeout 0.05", "no reply in 0.05 s"),
+        ("silent.test --timeout 0.05", "no upstream answered"),
     ],
 )
 async def test_resolve_fails_in_one_line(question, cause):

@@ -95,6 +95,27 @@ async def test_names_that_fail_everywhere_put_nobody_to_sleep(fault, count):
             assert set(dns.states().values()) == {"awake"}
 
 
+@pytest.mark.parametrize("count", [1, 3])
+async def test_a_name_that_is_slow_everywhere_may_use_the_whole_lifetime(count):
+    fakes = pool(count)
+    for fake in fakes.values():
+        fake.latency = lambda query: 4 if label(query) == "slow" else 0.01
+    async with faked(fakes) as dns:
+        await dns.traffic("a", 20)
+        assert rcode(await dns.ask("slow.test")) == "NOERROR"
+
+
+async def test_with_no_duplicates_a_name_that_hangs_at_one_upstream_moves_to_the_next():
+    def first_hangs(query):
+        asked = sum(fake.labels.count("a") for fake in fakes.values())
+        return None if label(query) == "a" and asked == 1 else respond(query)
+
+    fakes = pool(2, first_hangs)
+    async with faked(fakes, extra=0) as dns:
+        assert rcode(await dns.ask("a.test")) == "NOERROR"
+        assert now() == pytest.approx(2, abs=0.1)
+
+
 async def test_attempts_are_bounded_in_a_large_pool():
     fakes = pool(30, says(rcode="SERVFAIL"))
     async with faked(fakes) as dns:

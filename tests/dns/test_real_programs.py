@@ -146,6 +146,8 @@ async def test_dnsperf_loses_nothing(mode, unbound, program, tmp_path):
     names = tmp_path / "names"
     names.write_text("".join(f"{mode}{n % 300}.any.signed.example A\n" for n in range(1000)))
     async with Forwarder([unbound.udp], listen="127.0.0.1:0") as forwarder:
-        options = f"-s 127.0.0.1 -p {forwarder.addresses[0][1]} -m {mode} -n 1 -q 30 -t 10 -l 30"
+        options = (
+            f"-f inet -s 127.0.0.1 -p {forwarder.addresses[0][1]} -m {mode} -n 1 -q 30 -t 10 -l 30"
+        )
         output = await run(program("dnsperf"), "-d", names, *options.split())
     assert "NOERROR 1000 (100.00%)" in output, output

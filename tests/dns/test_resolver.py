@@ -162,6 +162,13 @@ async def test_closing_fails_every_waiting_lookup_and_leaves_nothing_running():
         await resolver.resolve("a.test")
 
 
+async def test_a_second_event_loop_is_refused_rather_than_left_waiting():
+    async with resolving() as (resolver, _):
+        await resolver.resolve("a.test")
+        with pytest.raises(RuntimeError, match="event loop"):
+            await asyncio.to_thread(asyncio.run, resolver.resolve("b.test"))
+
+
 def test_with_no_upstreams_named_they_come_from_resolv_conf(resolv_conf):
     resolv_conf.write_text("nameserver 127.0.0.2\nnameserver fe80::1%lo0\n")
     assert Resolver().pickers[0].peers == ["127.0.0.2", "fe80::1%lo0"]

@@ -12,6 +12,7 @@ from aiohttp import web
 from dns.resolver import LifetimeTimeout, NoNameservers
 
 from peerpick.dns import Resolver
+from peerpick.dns.transports import receiver
 from peerpick.dns.transports.udp import socket_address
 from simnet.http import HttpServer
 from tests.dns.helpers import label, respond, serving, until
@@ -51,7 +52,9 @@ async def test_ids_and_ports_are_spread_out_whatever_the_seed():
         assert len({after - before for before, after in pairwise(values)}) > 24
 
 
-async def test_only_the_matching_reply_from_the_right_port_is_taken():
+@pytest.mark.parametrize("nests", {receiver.NESTS, False})
+async def test_only_the_matching_reply_from_the_right_port_is_taken(nests, monkeypatch):
+    monkeypatch.setattr(receiver, "NESTS", nests)
     async with by_hand() as (resolver, sock):
         lookup = asyncio.create_task(resolver.resolve("a.test."))
         query, client = await receive(sock)

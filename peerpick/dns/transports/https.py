@@ -46,7 +46,7 @@ class Https:
     async def _outcome(self, message: bytes) -> tuple[bytes, int] | Exception:
         """Errors are returned, as there may be nobody left to catch them."""
         try:
-            async with asyncio.timeout(self._settings.timeout):
+            async with asyncio.timeout(max(self._settings.timeout, self._settings.lookup_seconds)):
                 try:
                     return await self._post(message)
                 except aiohttp.ClientConnectorError:
@@ -54,8 +54,10 @@ class Https:
                 except aiohttp.ClientConnectionError:
                     # The server closed an idle connection, and aiohttp does not repeat a POST.
                     return await self._post(message)
-        except aiohttp.ClientError as error:
+        except aiohttp.ClientConnectorError as error:
             return PeerFailed(redact(error))
+        except aiohttp.ClientError as error:
+            return PeerFailed(f"no HTTP/1.1 response (HTTP/2 is not supported): {redact(error)}")
         except (OSError, PeerFailed) as error:
             return error
 

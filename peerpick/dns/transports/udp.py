@@ -1,16 +1,15 @@
 """DNS over UDP, from a new port for each query, and over TCP when the reply is truncated."""
 
-import asyncio
 import os
 import socket
 from contextlib import suppress
 
 from peerpick.dns.reply import matches, truncated
 from peerpick.dns.settings import Settings
+from peerpick.dns.transports.receiver import Receiver
 from peerpick.dns.transports.stream import Stream
 from peerpick.dns.upstream import Upstream
 from peerpick.dns.watch import Watch
-from peerpick.dns.wire import LARGEST_MESSAGE
 from peerpick.errors import Suspect
 
 # When to resend, in tenths of the timeout. RFC 9520, section 3.1, allows twice. It matters only
@@ -24,6 +23,7 @@ class Udp:
         self._family = socket.AF_INET6 if ":" in upstream.host else socket.AF_INET
         self._upstream = upstream
         self._unanswered = Watch(settings.timeout / 10, _resend)
+        self._receiver = Receiver()
         self._tcp = Stream(upstream, settings)
 
     async def exchange(self, message: bytes) -> tuple[bytes, int]:
@@ -38,11 +38,11 @@ class Udp:
 
     async def close(self) -> None:
         self._unanswered.stop()
+        self._receiver.close()
         await self._tcp.close()
 
     async def _by_datagram(self, message: bytes) -> bytes | None:
         """None if so many wrong replies come that someone may be guessing (RFC 5452, 9.3)."""
-        loop = asyncio.get_running_loop()
         noise = os.urandom(4)
         message = noise[:2] + message[2:]
         with socket.socket(self._family, socket.SOCK_DGRAM) as sock:
@@ -58,7 +58,7 @@ class Udp:
             self._unanswered.add(sock, message)
             try:
                 for _ in range(_MOST_STRAYS):
-                    if matches(reply := await loop.sock_recv(sock, LARGEST_MESSAGE), message):
+                    if matches(reply := await self._receiver.receive(sock), message):
                         return reply
             finally:
                 self._unanswered.remove(sock)
