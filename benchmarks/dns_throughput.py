@@ -1,6 +1,6 @@
 """Queries per CPU-second, cached and uncached, with unbound answering at once as the upstreams.
 
-python benchmarks/dns_throughput.py [--seconds N] [CONTESTANT...]
+python benchmarks/dns_throughput.py [--seconds N] [--rounds N] [CONTESTANT...]
 """
 
 import asyncio
@@ -14,6 +14,7 @@ from tempfile import NamedTemporaryFile
 
 import click
 import dns_rivals as rivals
+import numpy as np
 
 from peerpick.text import table
 
@@ -51,7 +52,7 @@ def time_forwarder(name, cached, seconds):
         time.sleep(0.3)
         dnsperf(range(CACHED_NAMES), cached, seconds)
         before = cpu_seconds(process)
-        answers, elapsed = dnsperf(range(CACHED_NAMES, 500_000), cached, seconds)
+        answers, elapsed = dnsperf(range(CACHED_NAMES, int(250_000 * seconds)), cached, seconds)
         return answers / (cpu_seconds(process) - before), answers / elapsed
 
 
@@ -71,24 +72,28 @@ async def time_library(name, cached, seconds):
         return answers / (time.process_time() - before), answers / (time.monotonic() - started)
 
 
+def measure(name, cached, seconds):
+    if name in rivals.LIBRARIES:
+        return asyncio.run(time_library(name, cached, seconds))
+    return time_forwarder(name, cached, seconds)
+
+
 @click.command(help=__doc__)
 @click.argument("names", nargs=-1, type=click.Choice(CONTESTANTS))
-@click.option("--seconds", default=3.0)
-def main(names, seconds):
+@click.option("--seconds", default=1.0)
+@click.option("--rounds", default=3, help="The contestants take turns, and medians are shown.")
+def main(names, seconds, rounds):
     rivals.isolate()
     zone = ['local-zone: "." redirect', 'local-data: ". 300 A 198.51.100.1"']
     conf = rivals.unbound_conf(UPSTREAMS[0], *(f"interface: {u}" for u in UPSTREAMS[1:]), *zone)
-    rows = [("", "uncached per CPU-s", "per s", "cached per CPU-s", "per s")]
+    rates = {name: [] for name in names or CONTESTANTS}
     with rivals.running(["unbound", "-d", "-c"], conf):
         time.sleep(0.5)
-        for name in names or CONTESTANTS:
-            rates = []
-            for cached in (False, True):
-                if name in rivals.LIBRARIES:
-                    rates += asyncio.run(time_library(name, cached, seconds))
-                else:
-                    rates += time_forwarder(name, cached, seconds)
-            rows.append((name, *(f"{round(rate, -2):,.0f}" for rate in rates)))
+        for name in [*rates] * rounds:
+            rates[name].append([*measure(name, False, seconds), *measure(name, True, seconds)])
+    rows = [("", "uncached per CPU-s", "per s", "cached per CPU-s", "per s")]
+    for name, runs in rates.items():
+        rows.append((name, *(f"{rate:,.0f}" for rate in np.median(runs, axis=0).round(-2))))
     click.echo(table(rows))
 
 

@@ -9,27 +9,30 @@ T = TypeVar("T")
 
 class Background:
     def __init__(self) -> None:
-        self._tasks: set[asyncio.Task[Any]] = set()
-
-    def __len__(self) -> int:
-        return len(self._tasks)
+        self._tasks: list[asyncio.Task[Any]] = []
+        self._prune_at = 0
 
     def start(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        # Pruning now and then is cheaper than a callback for each task that ends.
+        if len(self._tasks) >= self._prune_at:
+            self._prune_at = 2 * len(self._running()) + 8
         task = asyncio.create_task(work)
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
+        self._tasks.append(task)
         return task
 
     async def finish(self, seconds: float) -> None:
         """Wait for the tasks that are running now, but no longer than this."""
-        if self._tasks:
-            await asyncio.wait(self._tasks, timeout=seconds)
+        if running := self._running():
+            await asyncio.wait(running, timeout=seconds)
 
     async def stop(self) -> None:
-        while self._tasks:
+        while running := self._running().copy():
             # A task that is cancelled before its first step never runs its `finally`.
             await asyncio.sleep(0)
-            for task in self._tasks:
+            for task in running:
                 task.cancel()
-            if self._tasks:
-                await asyncio.wait(self._tasks)
+            await asyncio.wait(running)
+
+    def _running(self) -> list[asyncio.Task[Any]]:
+        self._tasks = [task for task in self._tasks if not task.done()]
+        return self._tasks

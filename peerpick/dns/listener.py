@@ -57,9 +57,10 @@ class Datagrams(asyncio.DatagramProtocol):
     def __init__(self, handle: Handler, sock: socket.socket) -> None:
         self._handle = handle
         self._socket = sock
+        self._outbox: list[tuple[bytes, Any]] = []
 
     def connection_made(self, transport: Any) -> None:
-        self._transport: asyncio.DatagramTransport = transport
+        self._transport = transport
 
     def datagram_received(self, data: bytes, addr: Any) -> None:
         # asyncio reads one datagram in each turn of its loop, and a turn costs more than a query.
@@ -72,10 +73,17 @@ class Datagrams(asyncio.DatagramProtocol):
         self._handle(data, partial(self._respond, addr), False)
 
     def _respond(self, client: Any, response: bytes | None) -> None:
-        transport = self._transport
-        backed_up = transport.is_closing() or transport.get_write_buffer_size() > _MOST_UNSENT_BYTES  # type: ignore[attr-defined]
-        if response is not None and not backed_up:
-            transport.sendto(response, client)
+        # Sending one turn's responses together wakes a busy client once, not once for each.
+        if response is not None:
+            if not self._outbox:
+                asyncio.get_running_loop().call_soon(self._flush)
+            self._outbox.append((response, client))
+
+    def _flush(self) -> None:
+        outbox, self._outbox, transport = self._outbox, [], self._transport
+        if not transport.is_closing() and transport.get_write_buffer_size() < _MOST_UNSENT_BYTES:
+            for response, client in outbox:
+                transport.sendto(response, client)
 
 
 class TcpClients:

@@ -12,7 +12,7 @@ from aiohttp import web
 from dns.resolver import LifetimeTimeout, NoNameservers
 
 from peerpick.dns import Resolver
-from peerpick.dns.transports import receiver
+from peerpick.dns.transports import receiver, udp
 from peerpick.dns.transports.udp import socket_address
 from simnet.http import HttpServer
 from tests.dns.helpers import label, respond, serving, until
@@ -55,6 +55,7 @@ async def test_ids_and_ports_are_spread_out_whatever_the_seed():
 @pytest.mark.parametrize("nests", {receiver.NESTS, False})
 async def test_only_the_matching_reply_from_the_right_port_is_taken(nests, monkeypatch):
     monkeypatch.setattr(receiver, "NESTS", nests)
+    monkeypatch.setattr(udp, "new_socket", udp.new_socket if nests else socket.socket)
     async with by_hand() as (resolver, sock):
         lookup = asyncio.create_task(resolver.resolve("a.test."))
         query, client = await receive(sock)

@@ -13,6 +13,9 @@ from peerpick.dns.wire import LARGEST_MESSAGE
 
 NESTS = hasattr(DefaultSelector, "fileno")
 
+# A socket that asyncio never sees can do without the Python class around the built-in one.
+new_socket: Any = socket.SocketType if NESTS else socket.socket
+
 
 class Receiver:
     def __init__(self) -> None:

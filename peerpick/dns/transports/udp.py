@@ -1,12 +1,13 @@
 """DNS over UDP, from a new port for each query, and over TCP when the reply is truncated."""
 
+import asyncio
 import os
 import socket
 from contextlib import suppress
 
 from peerpick.dns.reply import matches, truncated
 from peerpick.dns.settings import Settings
-from peerpick.dns.transports.receiver import Receiver
+from peerpick.dns.transports.receiver import Receiver, new_socket
 from peerpick.dns.transports.stream import Stream
 from peerpick.dns.upstream import Upstream
 from peerpick.dns.watch import Watch
@@ -43,9 +44,12 @@ class Udp:
 
     async def _by_datagram(self, message: bytes) -> bytes | None:
         """None if so many wrong replies come that someone may be guessing (RFC 5452, 9.3)."""
+        await asyncio.sleep(0)  # One turn's queries then leave together, which costs less.
         noise = os.urandom(4)
         message = noise[:2] + message[2:]
-        with socket.socket(self._family, socket.SOCK_DGRAM) as sock:
+        sock = new_socket(self._family, socket.SOCK_DGRAM)
+        self._unanswered.add(sock, message)
+        try:
             sock.setblocking(False)
             # Some systems hand out ports in sequence. Theirs serves only if ours is taken.
             try:
@@ -55,14 +59,13 @@ class Udp:
             # Once connected, the socket hears only this address and port, and hears of refusals.
             sock.connect(socket_address(self._upstream.host, self._upstream.port))
             sock.send(message)
-            self._unanswered.add(sock, message)
-            try:
-                for _ in range(_MOST_STRAYS):
-                    if matches(reply := await self._receiver.receive(sock), message):
-                        return reply
-            finally:
-                self._unanswered.remove(sock)
-        return None
+            for _ in range(_MOST_STRAYS):
+                if matches(reply := await self._receiver.receive(sock), message):
+                    return reply
+            return None
+        finally:
+            self._unanswered.remove(sock)
+            sock.close()
 
 
 def _resend(sock: socket.socket, message: bytes, tenths: int) -> None:
