@@ -2,8 +2,8 @@
 
     python benchmarks/selection.py [SECTION]... [--traces FOLDER]
 
-With no section it runs all but `tune`. The defaults were tuned on seeds from 100 up, on the built-in
-scenarios and on the traces in TUNED_ON. Every figure here comes from seeds below 100.
+With no section it runs all but `tune`. The defaults were tuned on seeds from 100 up, on the
+built-in scenarios and on the traces in TUNED_ON. Every figure here is from seeds below 100.
 """
 
 import argparse

@@ -80,8 +80,6 @@ class LatencyModel:
     former_level: float | None = None
     """The lower level that it jumped up from, at pick `jumped_at`, and may return to."""
     jumped_at: int = 0
-    settled_mean: float = 0.0
-    """The mean when idle and at the anchor size, if the surprise turns out to mean nothing."""
     _mean: float = 0.0
     _tilt: float = 0.0
 
@@ -163,7 +161,7 @@ class LatencyModel:
         self.seen_at = pick
         if self.former_level is not None and self.level < self.former_level + 0.15:
             self.former_level = None
-        self._mean = self.settled_mean = exp(self.level + self.noise / 2) * self.tail
+        self._mean = exp(self.level + self.noise / 2) * self.tail
         if self.surprise:
             self._mean *= self.surprise.stretch
 

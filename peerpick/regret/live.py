@@ -67,7 +67,7 @@ class LiveRegret:
         best = inf
         for record in self._shortlist:
             if record in awake and not record.health.sleeps:
-                cost = record.cost(pool.request_size)
+                cost = _likely_cost(record, pool.request_size)
                 if cost < best:
                     best = cost
                 if not record.in_flight:
@@ -75,7 +75,8 @@ class LiveRegret:
         if best < inf:
             return best
         return min(
-            (record.cost(pool.request_size) for record in _trusted(awake, pool)), default=inf
+            (_likely_cost(record, pool.request_size) for record in _trusted(awake, pool)),
+            default=inf,
         )
 
     def benchmarks(self, awake: Collection[PeerRecord], pool: PoolEstimates, k: int) -> list[float]:
@@ -87,7 +88,7 @@ class LiveRegret:
         records = [r for r in self._shortlist if r in awake and not r.health.sleeps]
         if len(records) < k:
             records = _trusted(awake, pool)
-        costs = sorted(record.cost(pool.request_size) for record in records)[:k]
+        costs = sorted(_likely_cost(record, pool.request_size) for record in records)[:k]
         return costs + [inf] * (k - len(costs))
 
     def charge(self, outcome: Outcome, benchmark: float, timeout: float) -> None:
@@ -125,7 +126,7 @@ class LiveRegret:
         self._next_upkeep = min(self._next_sample, self._shortlist_expires)
 
     def _sample(self, awake: Collection[PeerRecord], pool: PoolEstimates) -> None:
-        costs = [(record.cost(), record.number) for record in _trusted(awake, pool)]
+        costs = [(_likely_cost(record, None), record.number) for record in _trusted(awake, pool)]
         self._samples.append({peer: cost for cost, peer in nsmallest(_PEERS_PER_SAMPLE, costs)})
         if len(self._samples) == _MOST_SAMPLES:
             del self._samples[::2]
@@ -148,3 +149,9 @@ class LiveRegret:
 
 def _trusted(awake: Collection[PeerRecord], pool: PoolEstimates) -> list[PeerRecord]:
     return [record for record in pool.known_among(awake) if not record.health.sleeps]
+
+
+def _likely_cost(record: PeerRecord, size: float | None) -> float:
+    """A surprise that is probably an outlier would pass for a change of rank, so leave it out."""
+    surprise = record.latency.surprise
+    return record.cost(size) / (surprise.stretch if surprise and surprise.odds < 1 else 1)

@@ -34,7 +34,7 @@ class _Averaging(Rule):
 
 
 class EpsilonGreedy(_Averaging):
-    def __init__(self, epsilon: float = 0.02, memory: int = 10) -> None:
+    def __init__(self, epsilon: float = 0.002, memory: int = 100) -> None:
         super().__init__(memory)
         self._epsilon = epsilon
 
@@ -47,7 +47,7 @@ class EpsilonGreedy(_Averaging):
 class Thompson(_Averaging):
     """Draws each peer's log latency from a normal posterior, taking its noise to be `deviation`."""
 
-    def __init__(self, deviation: float = 0.3, memory: int = 10) -> None:
+    def __init__(self, deviation: float = 0.1, memory: int = 30) -> None:
         super().__init__(memory)
         self._deviation = deviation
 
