@@ -45,6 +45,7 @@ _FAMILIES = {
     "estimated_regret_seconds": ("gauge", "Cost paid less the best ordering's estimated cost."),
     "budget": ("gauge", "The whole budget, in the caller's units."),
     "budget_left": ("gauge", "What is neither spent nor reserved."),
+    "max_spend": ("gauge", "What a pick reserves. With less than this left, picks are refused."),
     "peer_picks": ("counter", "Attempts issued to one peer."),
     "peer_outcomes": ("counter", "Attempts that ended at one peer, by outcome."),
     "peer_awake": ("gauge", "1 if the peer may be asked now, otherwise 0."),
@@ -129,6 +130,7 @@ class _PoolReader:
         if budget := pool.estimates.budget:
             yield "budget", budget.total, {}
             yield "budget_left", budget.left, {}
+            yield "max_spend", budget.max_spend, {}
 
         self._relabel(records)
         for record, label in self._labels.items():

@@ -12,6 +12,7 @@ from typing import Any
 import click
 from rich.console import Console
 
+from peerpick.agent import ConfigError, read_config
 from peerpick.cli.common import one_line, parse_address, until_stopped
 from peerpick.extras import MissingExtra, require
 from peerpick.text import redact, table
@@ -21,6 +22,7 @@ from simnet.demo import PLAYERS, play_live
 from simnet.dns import serve_dns
 from simnet.dns_demo import dns_leg
 from simnet.executors import executor_for
+from simnet.exercise import Exercise
 from simnet.host import Host
 from simnet.http import HttpNetwork, HttpServer
 from simnet.metered_commands import budget_command, market_command
@@ -34,6 +36,13 @@ _USUAL_PLAYERS = ("adaptive", "adaptive+race", "auer", "exp4-ix", "dnsdist", "pe
 
 _seed = click.option("--seed", type=click.IntRange(min=0), default=0, help="The first seed.")
 _json = click.option("--json", "as_json", is_flag=True, help="Print JSON, with times in seconds.")
+_metrics = click.option(
+    "--metrics",
+    type=parse_address,
+    default="127.0.0.1:0",
+    metavar="HOST:PORT",
+    help="Where to serve /metrics; by default, a free port on loopback.",
+)
 _plot = click.option(
     "--plot",
     type=click.Path(dir_okay=False, path_type=Path),
@@ -168,15 +177,27 @@ def serve(
 
 
 @main.command()
+@click.argument("config", metavar="AGENT.toml")
+@click.option("--scenario", default="monitor", show_default=True, help="What the hosts do.")
+@_seed
+@_metrics
+def exercise(config: str, scenario: str, seed: int, metrics: tuple[str, int]) -> None:
+    """Play the loopback hosts that an agent's file lists, and send requests through the agent.
+
+    The true regret of each pool is served as metrics, to set beside the agent's estimate.
+    """
+    with one_line(ConfigError, ScenarioError, exit_code=2):
+        planned = Exercise(read_config(config), load(scenario), seed)
+    with one_line(OSError):
+        asyncio.run(
+            planned.run(metrics, lambda url: click.echo(f"The truth is at {url}", err=True))
+        )
+
+
+@main.command()
 @click.option("--scenario", default="demo", help="Another scenario to play, in real time.")
 @_seed
-@click.option(
-    "--metrics",
-    type=parse_address,
-    default="127.0.0.1:0",
-    metavar="HOST:PORT",
-    help="Where to serve /metrics; by default, a free port on loopback.",
-)
+@_metrics
 @_plot
 def demo(scenario: str, seed: int, metrics: tuple[str, int], plot: Path | None) -> None:
     """Fetch from real HTTP hosts that flap, through each policy beside random choice."""

@@ -41,7 +41,7 @@ async def play_live(
 
         registry = CollectorRegistry()
         registry.register(metrics.PickerCollector(*(d.pickers[0] for d in drivers.values())))
-        registry.register(TruthCollector(*drivers.values()))
+        registry.register(TruthCollector(drivers))
         url = await stack.enter_async_context(metrics.serving(registry, *metrics_at))
         console.print(f"Metrics are at {url}", highlight=False)
 

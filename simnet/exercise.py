@@ -1,0 +1,118 @@
+"""Exercising a real agent: standing in for the hosts in its file, and for its users."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import AsyncExitStack, suppress
+from dataclasses import dataclass
+from functools import partial
+from ipaddress import IPv4Address
+
+import aiohttp
+from prometheus_client import CollectorRegistry
+
+from peerpick import metrics
+from peerpick.agent.config import Config, DnsConfig, MirrorConfig, at_key
+from peerpick.text import parse_address
+from simnet.dns import DnsServer
+from simnet.host import Host
+from simnet.http import HttpServer
+from simnet.live import LiveNetwork, Server
+from simnet.metrics import TruthCollector
+from simnet.scenario import Scenario, ScenarioError
+from simnet.traffic import Ask, Traffic, fetch_through, look_up_through
+from simnet.world import World, build
+
+Address = tuple[str, int]
+
+_STARTUP = 60.0  # seconds to wait for the agent
+
+
+@dataclass(frozen=True)
+class _Pool:
+    world: World
+    listen: Address
+    addresses: dict[str, Address]
+    dns: bool
+
+    def make_server(self, host: Host, now: Callable[[], float]) -> Server:
+        return (DnsServer if self.dns else HttpServer)(host, now, *self.addresses[host.name])
+
+    def asker(self, session: aiohttp.ClientSession) -> Ask:
+        if self.dns:
+            return partial(look_up_through, self.listen)
+        return partial(fetch_through, session, _url(self.listen))
+
+
+class Exercise:
+    """Each pool gets its own copy of the scenario's hosts. Making one only checks the two files."""
+
+    def __init__(self, config: Config, scenario: Scenario, seed: int) -> None:
+        if scenario.size or scenario.concurrency:
+            raise ScenarioError(f"{scenario.name}: `size` and `concurrency` cannot be played here")
+        with at_key("listen"):
+            self._agent = _url(_on_loopback(config.agent.listen))
+        self._pools = {
+            name: _plan(name, settings, scenario, seed) for name, settings in config.pools.items()
+        }
+
+    async def run(self, metrics_at: Address, announce: Callable[[str], None]) -> None:
+        """Wait for the agent, play the scenario once, and meanwhile serve the truth as metrics."""
+        async with AsyncExitStack() as stack:
+            session = await stack.enter_async_context(aiohttp.ClientSession())
+            await self._wait_for_agent(session)
+            traffic = {}
+            for name, pool in self._pools.items():
+                network = LiveNetwork(pool.world.hosts, pool.make_server)
+                await stack.enter_async_context(network)
+                traffic[name] = Traffic(pool.world, network, pool.asker(session))
+            registry = CollectorRegistry()
+            registry.register(TruthCollector(traffic))
+            announce(await stack.enter_async_context(metrics.serving(registry, *metrics_at)))
+            await asyncio.gather(*(each.run() for each in traffic.values()))
+
+    async def _wait_for_agent(self, session: aiohttp.ClientSession) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_STARTUP):
+                while not await self._agent_is_ready(session):
+                    await asyncio.sleep(0.2)
+                return
+        raise ConnectionError(f"no agent came up at {self._agent} in {_STARTUP:.0f} s")
+
+    async def _agent_is_ready(self, session: aiohttp.ClientSession) -> bool:
+        with suppress(aiohttp.ClientError):
+            async with session.get(f"{self._agent}ranking") as response:
+                running = {pool["name"] for pool in (await response.json())["pools"]}
+                return running >= self._pools.keys()
+        return False
+
+
+def _plan(name: str, settings: MirrorConfig | DnsConfig, scenario: Scenario, seed: int) -> _Pool:
+    if isinstance(settings, DnsConfig):
+        key, peers = f"dns.{name}", list(settings.upstreams or ())
+        unlisted = settings.routes or settings.resolv_conf
+    else:
+        key, unlisted = f"mirrors.{name}", settings.hosts_file
+        peers = [host.removeprefix("http://").removesuffix("/") for host in settings.hosts]
+    with at_key(key):
+        if unlisted or not peers:
+            raise ValueError("simnet stands in only for peers listed under `hosts` or `upstreams`")
+        listen, *addresses = map(_on_loopback, (settings.listen, *peers))
+        world = build(scenario.resized(hosts=len(peers)), seed)
+        if len(world.hosts) != len(peers):
+            raise ValueError(f"it lists {len(peers)} peers; {scenario.name} has {len(world.hosts)}")
+    names = sorted(host.name for host in world.hosts)
+    by_name = dict(zip(names, addresses, strict=True))
+    return _Pool(world, listen, by_name, dns=isinstance(settings, DnsConfig))
+
+
+def _on_loopback(text: str | int) -> Address:
+    """Made-up traffic must never reach a real host, as it would with a production file."""
+    with suppress(ValueError):
+        host, port = parse_address(str(text))
+        if IPv4Address(host).is_loopback and port:
+            return host, port
+    raise ValueError(f"simnet needs a fixed port on loopback, such as 127.0.0.1:8101, not {text}")
+
+
+def _url(address: Address) -> str:
+    return "http://{}:{}/".format(*address)
