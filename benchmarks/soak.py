@@ -8,7 +8,6 @@ replaced, and each change of membership reaches the agent by SIGHUP.
 import asyncio
 import json
 import signal
-import socket
 import sys
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
@@ -26,7 +25,7 @@ from peerpick.text import table
 from simnet import parse
 from simnet.dns import serve_dns
 from simnet.host import Status
-from simnet.live import LiveNetwork
+from simnet.live import LiveNetwork, reserve_port
 from simnet.mirror import Mirror, MirrorServer
 from simnet.traffic import Traffic, look_up_through
 from simnet.world import build
@@ -112,14 +111,6 @@ class Pool:
         return [span for span in spans if self.had_healthy_peer(*span)]
 
 
-def free_ports(count):
-    sockets = [socket.create_server(("127.0.0.1", 0)) for _ in range(count)]
-    ports = [each.getsockname()[1] for each in sockets]
-    for each in sockets:
-        each.close()
-    return ports
-
-
 async def download(session, port, number):
     name = "small" if number % 10 else "large"
     async with session.get(f"http://127.0.0.1:{port}/{name}") as response:
@@ -164,8 +155,9 @@ async def vital_signs(agent, session, port):
 
 async def soak(seconds, rate, seed, config):
     scenario = parse(SCENARIO.format(requests=int(seconds * rate), rate=rate))
-    ports, signs, reloads = free_ports(3), [], 0
+    signs, reloads = [], 0
     async with AsyncExitStack() as stack:
+        ports = [stack.enter_context(reserve_port("127.0.0.1")).getsockname()[1] for _ in range(3)]
         session = await stack.enter_async_context(aiohttp.ClientSession())
         as_mirror = partial(MirrorServer, mirror=Mirror(FILES))
         kinds = {
