@@ -1,17 +1,17 @@
 """Whole downloads in virtual time: the real engine and real files, with hosts in place of HTTP."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Mapping
+from collections.abc import AsyncIterator, Iterable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import aclosing, asynccontextmanager
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 from yarl import URL
 
 from peerpick import Miss, PeerFailed, Picker
 from peerpick.http import File, Report
-from peerpick.http.client import Reply
+from peerpick.http.client import Chunks, Reply
 from peerpick.http.engine import Engine
 from peerpick.http.purse import Purse
 from peerpick.http.replies import Version
@@ -60,7 +60,7 @@ class VirtualMirrors:
         self.most_in_flight = max(self.most_in_flight, self._in_flight)
         try:
             reply = await self._reply(*self._mirrors[url.host or ""], url.path[1:], span)
-            async with aclosing(cast(AsyncGenerator[bytes, None], reply.chunks)):
+            async with aclosing(reply.chunks):
                 yield reply
         finally:
             self._in_flight -= 1
@@ -80,9 +80,7 @@ class VirtualMirrors:
         body = self._body(host, mirror, memoryview(data)[start:end], start)
         return Reply(Version(len(data), None, mirror.modified), start, end, ignored, body)
 
-    async def _body(
-        self, host: Host, mirror: Mirror, body: memoryview, offset: int
-    ) -> AsyncIterator[bytes]:
+    async def _body(self, host: Host, mirror: Mirror, body: memoryview, offset: int) -> Chunks:
         for start, end in mirror.steps(len(body)):
             await asyncio.sleep(mirror.delay(host, self.now(), end - start))
             if (status := host.status(self.now())) is Status.SILENT:

@@ -44,7 +44,7 @@ class Order:
         try:
             files, folder = self._placed(self._hashed(self._files()))
             report = asyncio.run(self._download(files, folder))
-        except ValueError as error:
+        except (ValueError, OSError) as error:
             click.echo(f"Error: {redact(error)}", err=True)
             return 2
         except (KeyboardInterrupt, asyncio.CancelledError):

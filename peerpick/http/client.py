@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import AsyncGenerator, AsyncIterator, Collection, Mapping
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager
 from dataclasses import dataclass
 from ssl import SSLContext
 from typing import Protocol
@@ -19,6 +19,8 @@ from peerpick.http.sessions import MOST_REDIRECTS, follow, open_session, proxy_f
 from peerpick.http.spans import ENDLESS, Span
 from peerpick.http.urls import is_credential, login, origin
 
+Chunks = AsyncGenerator[bytes, None]
+
 _INFLATE_STEP = 1 << 18
 
 
@@ -29,7 +31,7 @@ class Reply:
     end: int
     """Where the host says that the body ends; `ENDLESS` if it does not say."""
     ignored_range: bool
-    chunks: AsyncIterator[bytes]
+    chunks: Chunks
 
 
 class Fetcher(Protocol):
@@ -64,11 +66,8 @@ class Client:
             async with response:
                 _check_status(response, redirected=url in self._targets)
                 reply = _reply(response, span, hashed)
-                try:
+                async with aclosing(reply.chunks):
                     yield reply
-                finally:
-                    if isinstance(reply.chunks, AsyncGenerator):
-                        await reply.chunks.aclose()
         except aiohttp.ClientConnectorCertificateError as error:
             raise Unusable(replies.describe(error)) from error
         except aiohttp.ClientError as error:
@@ -133,7 +132,7 @@ def _check_status(response: aiohttp.ClientResponse, *, redirected: bool) -> None
 
 def _reply(response: aiohttp.ClientResponse, span: Span | None, hashed: bool) -> Reply:
     headers, length = response.headers, response.content_length
-    chunks: AsyncIterator[bytes] = response.content.iter_any()
+    chunks = _chunks(response)
     coding = replies.encoding(headers)
     if coding and span:
         raise BadRange("it compresses ranges")
@@ -160,7 +159,14 @@ def _reply(response: aiohttp.ClientResponse, span: Span | None, hashed: bool) ->
     return Reply(Version.of(headers, length), 0, end, ignored, chunks)
 
 
-async def _inflate(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+async def _chunks(response: aiohttp.ClientResponse) -> Chunks:
+    while chunk := await response.content.readany():
+        yield chunk
+    if replies.was_reset(response):
+        raise PeerFailed("the body broke off")
+
+
+async def _inflate(chunks: Chunks) -> Chunks:
     inflater = zlib.decompressobj(wbits=31)
     try:
         async for chunk in chunks:
@@ -169,5 +175,7 @@ async def _inflate(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
                 chunk = inflater.unconsumed_tail
     except zlib.error:
         raise Unusable("its compressed body is damaged") from None
+    finally:
+        await chunks.aclose()
     if not inflater.eof or inflater.unused_data:
         raise PeerFailed("the body broke off")

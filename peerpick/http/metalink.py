@@ -16,6 +16,7 @@ from peerpick.text import redact
 MOST_BYTES = 32 << 20
 _MOST_ELEMENTS = MOST_PIECES + MOST_FILES
 _MOST_DEPTH = 32
+_LONGEST_ELEMENT = 1 << 20
 
 _OWN_NAMESPACES = ("{http://www.metalinker.org/}", "{urn:ietf:params:xml:ns:metalink}")
 _FEDORA = "{http://fedorahosted.org/mirrormanager}"
@@ -25,7 +26,7 @@ def read_metalink(path: StrPath) -> list[File]:
     """The files that a Metalink describes, each with its HTTP and HTTPS URLs."""
     data = read_bytes(path, MOST_BYTES, InputError)
     try:
-        return _files(_parse(data))
+        return _files(_parse(data.lstrip()))
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
 
@@ -33,12 +34,12 @@ def read_metalink(path: StrPath) -> list[File]:
 class _BoundedBuilder(TreeBuilder):
     """Stops at the limits while parsing, and drops the namespaces, so both versions read alike."""
 
-    _elements = _depth = 0
+    elements = _depth = 0
 
     def start(self, tag: Any, attrs: dict[Any, Any], /) -> Element:
-        self._elements += 1 + len(attrs) // 8
+        self.elements += 1 + len(attrs) // 4
         self._depth += 1
-        if self._elements > _MOST_ELEMENTS or self._depth > _MOST_DEPTH:
+        if self.elements > _MOST_ELEMENTS or self._depth > _MOST_DEPTH:
             raise InputError(f"over the limit of {_MOST_ELEMENTS:,} elements, {_MOST_DEPTH} deep")
         own = tag.startswith(_OWN_NAMESPACES)
         return super().start(tag.partition("}")[2] if own else tag, attrs)
@@ -49,9 +50,15 @@ class _BoundedBuilder(TreeBuilder):
 
 
 def _parse(data: bytes) -> Element:
-    parser = DefusedXMLParser(target=_BoundedBuilder(), forbid_dtd=True)
+    builder = _BoundedBuilder()
+    parser = DefusedXMLParser(target=builder, forbid_dtd=True)
     try:
-        parser.feed(data.lstrip())
+        for start in range(0, len(data), _LONGEST_ELEMENT):
+            before, block = builder.elements, data[start : start + _LONGEST_ELEMENT]
+            parser.feed(block)
+            # The builder hears of a tag only once all its attributes are in memory.
+            if builder.elements == before and len(block) == _LONGEST_ELEMENT:
+                raise InputError("one element is over the limit of 1 MiB")
         root: Element = parser.close()
     except DefusedXmlException:
         raise InputError("a Metalink may not declare a DTD or entities") from None

@@ -15,7 +15,7 @@ from aiohttp import ClientResponse, web
 from multidict import CIMultiDict
 from yarl import URL
 
-from peerpick.errors import PeerpickError, PeersBusy
+from peerpick.errors import PeerFailed, PeerpickError, PeersBusy
 from peerpick.http import replies
 from peerpick.http.bases import base_at
 from peerpick.http.relay import first_good
@@ -154,6 +154,8 @@ class MirrorProxy:
             length = response.content_length
             if response.content.is_eof() or (length is not None and length <= _SMALL_BODY):
                 bodies[response] = await response.read()
+                if replies.was_reset(response):
+                    raise PeerFailed("the body broke off")
             return response
 
         upstream, lease = await first_good(

@@ -13,7 +13,7 @@ from peerpick.picker import Picker
 P = TypeVar("P", bound=Hashable)
 
 # Asking every mirror for a file that none has would make each 404 as slow as all of them together.
-MOST_MISSES = 3
+MOST_MISSES = 8
 
 
 class Refusal(Exception):

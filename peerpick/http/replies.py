@@ -94,6 +94,14 @@ def failure(response: aiohttp.ClientResponse) -> PeerFailed:
     return PeerFailed(f"HTTP {response.status}", retry_after=pause)
 
 
+def was_reset(response: aiohttp.ClientResponse) -> bool:
+    """For a body that ends with its connection, aiohttp takes a reset for a proper end."""
+    if response.content_length is not None or "Transfer-Encoding" in response.headers:
+        return False
+    protocol = response._protocol  # The public `connection` is gone by now.
+    return protocol is not None and isinstance(protocol.exception(), aiohttp.ClientOSError)
+
+
 def blame(error: Exception) -> Blame | None:
     """A `classify=` function: not all of aiohttp's network errors are an `OSError`."""
     return Blame.PEER if isinstance(error, aiohttp.ClientError) else None

@@ -84,7 +84,11 @@ class Stream:
                 break
             waited += max(0.0, now() - began)
             if not chunk or (self._end is not None and self._position + len(chunk) > self._end):
-                if chunk or self._end not in (None, self._position):
+                if (
+                    chunk
+                    or self._end not in (None, self._position)
+                    or replies.was_reset(self._upstream)
+                ):
                     break
                 if lease:
                     lease.success(waited, size=self._position - start)

@@ -76,7 +76,8 @@ async def test_a_metalink_of_two_files_one_with_an_alternate(tmp_path):
             <file name="b"><size>3</size>
             <verification><hash type="sha256">{sha256(b"new")}</hash></verification>
             <f:alternates><f:alternate><size>5</size><verification>
-            <hash type="sha256">{sha256(b"older")}</hash></verification></f:alternate></f:alternates>
+            <hash type="sha256">{sha256(b"older")}</hash>
+            </verification></f:alternate></f:alternates>
             <resources><url>{net.urls_of("b")[0]}</url></resources></file></files></metalink>""")
         assert (await get("--metalink", "m", "-o", "out")).exit_code == 0
     assert [(tmp_path / "out" / name).read_text() for name in ("d/a", "b")] == ["one", "older"]

@@ -1,6 +1,8 @@
 import asyncio
 import hashlib
 import os
+import socket
+import struct
 import sys
 from contextlib import asynccontextmanager
 from math import inf
@@ -65,12 +67,18 @@ async def answering(handler):
 
 
 @asynccontextmanager
-async def replying(raw):
+async def replying(raw, *, reset=False):
     """The URL of a server that sends these bytes and hangs up."""
 
     async def reply(reader, writer):
         await reader.readuntil(b"\r\n\r\n")
         writer.write(raw)
+        if reset:
+            await asyncio.sleep(0.02)
+            no_linger = struct.pack("ii", 1, 0)
+            writer.get_extra_info("socket").setsockopt(
+                socket.SOL_SOCKET, socket.SO_LINGER, no_linger
+            )
         writer.close()
 
     async with await asyncio.start_server(reply, "127.0.0.1", 0) as server:

@@ -141,6 +141,15 @@ async def test_a_reply_that_is_not_the_whole_file_is_never_taken_for_it(raw, tar
     assert not target.exists()
 
 
+async def test_a_body_with_no_length_ends_with_a_close_but_not_with_a_reset(target):
+    raw = b"HTTP/1.0 200 OK\r\n\r\nbody"
+    async with replying(raw, reset=True) as url:
+        with pytest.raises(DownloadError):
+            await download(url + "f", target, timeout=0.1)
+    async with replying(raw) as url:
+        assert (await download(url + "f", target)).size == 4
+
+
 @pytest.mark.parametrize("proof", ["whole", "none"])
 @pytest.mark.parametrize("size", [0, 1, 4096, 4097])
 async def test_tiny_and_empty_files(size, proof, target):

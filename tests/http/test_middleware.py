@@ -71,10 +71,9 @@ async def test_a_stream_is_not_sent_again_when_a_host_hangs_up(method):
         request.transport.abort()
         return web.Response()
 
-    async with answering(hang_up) as one, answering(hang_up) as two:
-        async with spread(in_order([one, two])) as session:
-            with pytest.raises(aiohttp.ClientConnectionError):
-                await session.request(method, "http://pool/", data=chunks())
+    async with answering(hang_up) as url, spread(in_order([url + "a", url + "b"])) as session:
+        with pytest.raises(aiohttp.ClientConnectionError):
+            await session.request(method, "http://pool/", data=chunks())
     assert bodies == [b"body"]
 
 
@@ -115,15 +114,16 @@ async def test_the_body_is_timed_and_its_failure_counted():
 
 async def test_a_response_closed_early_is_not_a_failure():
     async with serving(mirror(), rate=1e6) as net:
-        async with spread(picker := in_order(net.urls.values())) as session:
-            async with session.get("http://pool/f"):
-                assert picker.ranking()[0].in_flight == 1
+        picker = in_order(net.urls.values())
+        async with spread(picker) as session, session.get("http://pool/f"):
+            assert picker.ranking()[0].in_flight == 1
     assert picker.ranking()[0].failure_rate == 0
 
 
 async def test_a_race_gets_past_a_silent_host_before_the_timeout():
     async with serving(mirror(b"x"), mirror(b"x")) as net:
-        async with spread(Picker(net.urls.values(), timeout=50, seed=1), race=True) as session:
+        picker = Picker(net.urls.values(), timeout=50, seed=1)
+        async with spread(picker, race=True) as session:
             for _ in range(10):
                 await (await session.get("http://pool/f")).read()
             for silent in net.hosts:
@@ -146,7 +146,8 @@ async def test_credentials_go_only_to_trusted_hosts(header):
 
 async def test_a_peers_own_login_stays_with_it():
     async with hosts(503, 200) as (urls, seen):
-        async with spread(in_order([urls[0].replace("//", "//a:b@"), urls[1]])) as session:
+        urls[0] = urls[0].replace("//", "//a:b@")
+        async with spread(in_order(urls)) as session:
             await session.get("http://pool/")
     assert [row[2].get("Authorization") for row in seen] == ["Basic YTpi", None]
 

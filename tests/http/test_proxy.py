@@ -3,7 +3,7 @@ import io
 import os
 import sys
 import zipfile
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
 import aiohttp
 import pytest
@@ -13,7 +13,17 @@ from yarl import URL
 from peerpick import Picker
 from peerpick.http import InputError, MirrorProxy
 from simnet.mirror import Mirror
-from tests.http.helpers import DATA, OTHER, answering, in_order, mirror, run, serving, until
+from tests.http.helpers import (
+    DATA,
+    OTHER,
+    answering,
+    in_order,
+    mirror,
+    replying,
+    run,
+    serving,
+    until,
+)
 
 
 @asynccontextmanager
@@ -83,6 +93,15 @@ async def test_an_old_client_also_sees_the_break(program):
         assert (await curl)[0] != 0
 
 
+async def test_a_reset_is_not_taken_for_the_end_of_a_body_with_no_length():
+    async with (
+        replying(b"HTTP/1.0 200 OK\r\n\r\nhalf", reset=True) as url,
+        proxied([url]) as (_, get),
+    ):
+        with suppress(aiohttp.ClientError):
+            assert (await get("f"))[0] == 502
+
+
 async def test_a_small_body_fails_over_unseen_even_without_validators():
     small = [mirror(DATA[:9000], fault=f, modified=None, etag=None) for f in ("short_body", None)]
     async with serving(*small) as net, proxied(net.urls.values()) as (_, get):
@@ -101,9 +120,9 @@ async def test_misses_and_errors_move_on_and_the_most_telling_is_passed_on():
 
 
 async def test_a_file_that_no_host_has_is_not_sought_at_all_of_them():
-    async with serving(*[Mirror({})] * 8) as net, proxied(net.urls.values()) as (_, get):
+    async with serving(*[Mirror({})] * 10) as net, proxied(net.urls.values()) as (_, get):
         assert (await get("absent"))[0] == 404
-        assert sum(len(server.requests) for server in net.servers.values()) == 3
+        assert sum(len(server.requests) for server in net.servers.values()) == 8
 
 
 @pytest.mark.parametrize(

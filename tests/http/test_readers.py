@@ -166,6 +166,7 @@ def named(name):
         (read_metalink, named("two.peerpick-part"), "cannot be used"),
         (read_metalink, '<!DOCTYPE m [<!ENTITY a "aa">]><metalink>&a;</metalink>', "entities"),
         (read_metalink, "<metalink>" + "<a>" * 100_000, "limit"),
+        (read_metalink, "<metalink" + ' a=""' * 500_000, "1 MiB"),
         (read_metalink, "<html><body>Not found</body></html>", "not a Metalink"),
         (read_metalink, VERSION_4[:-20], "well-formed"),
         (read_metalink, VERSION_4.replace("<size>5", "<size>9"), "do not add up"),
