@@ -126,21 +126,32 @@ async def drive(world, name, reports=()):
     return driver
 
 
-def swing(scenario, name, seed):
-    """How far the busiest host's share moves between spans of 200 requests, once warm.
+def once_warm(scenario, name):
+    """The p99 latency and the swing, over the second half of one run.
 
-    It is the standard deviation over that of independent choices, so 1 means no oscillation.
+    The swing is how far the busiest host's share moves between spans of 200 requests, over how far
+    it would if all choices were independent. So 1 means no oscillation.
     """
-    hosts = simnet.run_virtual(drive(build(scenario, seed), name)).log().first_host
-    hosts = hosts[len(hosts) // 2 :]
-    chosen = np.array(hosts) == max(set(hosts), key=hosts.count)
+    log, half = simnet.run_virtual(drive(build(scenario, 0), name)).log(), scenario.requests // 2
+    hosts = log.first_host[half:]
+    chosen = np.array(hosts) == max(sorted(set(hosts)), key=hosts.count)
     shares = chosen[: len(chosen) // 200 * 200].reshape(-1, 200).mean(axis=1)
-    return shares.std() / np.sqrt(chosen.var() / 200)
+    return np.quantile(log.waited[half:], 0.99), shares.std() / np.sqrt(chosen.var() / 200)
 
 
 def load(compare, options):
     rows = [
-        ["scenario", "best rule", "it, hedged", "`pick`", "÷ rule", "`race`", "÷ rule", "swing"]
+        [
+            "scenario",
+            "best rule",
+            "it, hedged",
+            "`pick`",
+            "÷ rule",
+            "`race`",
+            "÷ rule",
+            "`pick`, warm, ÷ rule",
+            "swing",
+        ]
     ]
     for name, hosts in product(("busy", "crowd"), (8, 50)):
         scenario, seeds = simnet.load(name).resized(hosts=hosts), range(3)
@@ -149,12 +160,13 @@ def load(compare, options):
         rule, theirs = best(means(compare, scenario, rules, seeds, "p99_latency"), rules)
         players = [f"{rule}+race", "adaptive", "adaptive+race"]
         hedged, pick, race = means(compare, scenario, players, seeds, "p99_latency").values()
-        swings = (f"{swing(scenario, player, 0):.1f}" for player in ("adaptive", "bind"))
+        warm = {player: once_warm(scenario, player) for player in {"adaptive", rule, "bind"}}
         rows.append(
             [
                 *(f"{name}, {hosts} peers", f"{ms(theirs)} {rule}", ms(hedged)),
                 *(ms(pick), f"{pick / theirs:.2f}", ms(race), f"{race / theirs:.2f}"),
-                "{} (bind {})".format(*swings),
+                f"{warm['adaptive'][0] / warm[rule][0]:.2f}",
+                f"{warm['adaptive'][1]:.1f} (bind {warm['bind'][1]:.1f})",
             ]
         )
     markdown("p99 latency in ms under load", rows)

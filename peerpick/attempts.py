@@ -10,6 +10,7 @@ expiring the same timeout that enforces the deadline.
 import asyncio
 from collections.abc import Awaitable, Callable, Hashable
 from dataclasses import replace
+from functools import partial
 from inspect import isawaitable
 from math import inf
 from typing import Generic, TypeVar
@@ -27,6 +28,7 @@ from peerpick.lease import Lease
 from peerpick.pool import Pool
 from peerpick.request import Request
 from peerpick.terms import Terms
+from peerpick.timers import Timers, expire
 from peerpick.waiting import acquire
 
 P = TypeVar("P", bound=Hashable)
@@ -39,6 +41,7 @@ _OUTAGE_WAIT = 60.0
 # The less urgent a duplicate, the more of the allowance it must leave for others. A hedge that
 # finds too little left waits half as long again, and by then is urgent enough to leave one fewer.
 _SPARE = 3
+_DEADLINE, _HEDGE = "deadline", "hedge"
 
 
 class Attempts(Generic[P, T]):
@@ -64,15 +67,15 @@ class Attempts(Generic[P, T]):
         self._errors: dict[Hashable, BaseException] = {}
         self._duplicates: dict[asyncio.Task[None], Lease[P]] = {}
         self._hedges: list[Lease[P]] = []
-        self._hedge_timer: asyncio.TimerHandle | None = None
-        self._verifying = 0
+        self._timers = Timers()
+        self._misses = self._verifying = 0
         self._winner: tuple[T, Lease[P]] | None = None
         self._fatal: Exception | None = None
         self._over = False
-        self._scope = asyncio.timeout(terms.deadline)
+        self._scope = asyncio.timeout(None)
 
     async def run(self) -> tuple[T, Lease[P]]:
-        pool = self._pool
+        pool, deadline = self._pool, self._terms.deadline
         started = pool.clock()
         with pool.lock:
             pool.tally.requests += 1
@@ -81,20 +84,24 @@ class Attempts(Generic[P, T]):
                 pool.estimates.duplicates.earn()
         try:
             try:
-                if self._request.racing or self._terms.deadline is not None:
-                    async with self._scope:
-                        await self._fail_over()
-                else:
+                if deadline is None and not self._request.racing:
                     await self._fail_over()
+                else:
+                    async with self._scope:
+                        if deadline is not None:
+                            self._timers.add(_DEADLINE, deadline, self._interrupt_lead)
+                        await self._fail_over()
             except TimeoutError:
                 if not self._scope.expired():
                     raise
             finally:
                 self._over = True
-                if self._hedge_timer is not None:
-                    self._hedge_timer.cancel()
-                if self._duplicates:
-                    await self._stop_duplicates()
+                self._timers.drop(_DEADLINE)
+                try:
+                    if self._duplicates:
+                        await self._stop_duplicates()
+                finally:
+                    self._timers.close()
             winner = self._conclude()
             with pool.lock:
                 pool.tally.waits.add(max(0.0, pool.clock() - started))
@@ -102,7 +109,9 @@ class Attempts(Generic[P, T]):
         except BaseException as error:
             if self._winner is not None:
                 await self._discard(*self._winner)
-            if isinstance(error, Exception):
+            # Where every peer only lacked the item, that is an answer and not a failure.
+            missing = self._misses and self._misses == len(self._errors)
+            if isinstance(error, Exception) and not missing:
                 with pool.lock:
                     pool.tally.failed_requests += 1
             raise
@@ -118,7 +127,7 @@ class Attempts(Generic[P, T]):
         return self._winner
 
     async def _fail_over(self) -> None:
-        while not self._over:
+        while not (self._over or self._scope.expired()):
             retrying = bool(self._failed)
             lease = await self._next_lead()
             if lease is None:
@@ -148,6 +157,7 @@ class Attempts(Generic[P, T]):
                 except PeersBusy:
                     if self._duplicates:
                         return None
+                    self._timers.wind()
                     return await acquire(self._pool, request, terms.deadline or _OUTAGE_WAIT)
             except (NoPeerAwake, PeersBusy, BudgetExhausted):
                 if not self._asked and not self._errors:
@@ -174,11 +184,15 @@ class Attempts(Generic[P, T]):
 
     async def _attempt(self, lease: Lease[P]) -> Blame | None:
         """Run one attempt to its end, and return who is to blame if it gave no usable answer."""
+        timers, seconds = self._timers, self._terms.timeout or self._pool.estimates.timeout
         try:
-            async with asyncio.timeout(
-                self._terms.timeout or self._pool.estimates.timeout
-            ) as limit:
-                result = await self._fetch(lease.peer)
+            async with asyncio.timeout(None) as limit:
+                timers.add(limit, seconds, partial(expire, limit))
+                timers.wind()
+                try:
+                    result = await self._fetch(lease.peer)
+                finally:
+                    timers.drop(limit)
         except BaseException as error:
             if self._scope.expired() and not isinstance(error, Exception):
                 self._errors[lease.peer] = TimeoutError("cut short by the deadline")
@@ -235,6 +249,8 @@ class Attempts(Generic[P, T]):
             self._failed.append(lease.peer)
         elif blame is Blame.SUSPECT:
             self._suspects.append(lease)
+        else:
+            self._misses += 1
 
     async def _discard(self, result: T, lease: Lease[P]) -> None:
         if not lease.settled:
@@ -263,10 +279,7 @@ class Attempts(Generic[P, T]):
         self._hedge_in(patience, patience, _SPARE)
 
     def _hedge_in(self, delay: float, waited: float, spare: float) -> None:
-        if self._hedge_timer is not None:
-            self._hedge_timer.cancel()
-        loop = asyncio.get_running_loop()
-        self._hedge_timer = loop.call_later(delay, self._hedge, max(waited, 1e-3), spare)
+        self._timers.add(_HEDGE, delay, partial(self._hedge, max(waited, 1e-3), spare))
 
     def _hedge(self, waited: float, spare: float) -> None:
         if self._over:
@@ -303,14 +316,14 @@ class Attempts(Generic[P, T]):
                 self._interrupt_lead()
             elif lease in self._hedges:
                 self._hedge_in(0, 0, 1)  # The lead is still late, and this hedge was no help.
+                self._timers.wind()
         finally:
             task = asyncio.current_task()
             assert task is not None
             del self._duplicates[task]
 
     def _interrupt_lead(self) -> None:
-        if not self._scope.expired():
-            self._scope.reschedule(asyncio.get_running_loop().time())
+        expire(self._scope)
 
     async def _stop_duplicates(self) -> None:
         """Cancel the losers and see them end, even if the caller is cancelled meanwhile."""

@@ -70,6 +70,7 @@ class PeerRecord:
     """One peer's counts, health and latency. Records hash by identity, so they make cheap keys."""
 
     __slots__ = (
+        "busy_cost",
         "endings",
         "health",
         "in_flight",
@@ -98,6 +99,8 @@ class PeerRecord:
         self.told_to_sleep = False
         self.limit: float = inf
         self.in_flight = 0
+        self.busy_cost: float | None = None
+        """`cost()`, remembered while attempts are in flight until one starts or ends."""
         self.quiet_since: float | None = None
         """When the first attempt since its last answer went out, while any is in flight."""
         self.quiet_size: float | None = None
@@ -125,7 +128,12 @@ class PeerRecord:
 
     def cost(self, size: float | None = None, load: int | None = None) -> float:
         """The expected cost of one more attempt, by default at the peer's present load."""
-        mean = self.latency.mean(self.in_flight if load is None else load, size)
+        if load is None:
+            load = self.in_flight
+            if load and size is None:
+                self.busy_cost = self.busy_cost or self.cost(None, load)
+                return self.busy_cost
+        mean = self.latency.mean(load, size)
         if not self.reliability.lapses:
             return mean
         failing, missing = self.reliability.rates(self.pool.picks)

@@ -27,6 +27,7 @@ class Learner:
             pool.dead_share += ((ending is FAILURE) - pool.dead_share) / min(
                 len(pool.known) + 10, 50
             )
+        record.busy_cost = None
         record.observations += 1
         record.total_reward += outcome.reward
         if ending is SUCCESS:

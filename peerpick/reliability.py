@@ -8,8 +8,9 @@ chance; they fade more slowly with each lapse, so a bad one does not get them of
 from dataclasses import dataclass
 from math import exp
 
-_MEMORY_PER_LAPSE = 300  # picks
-_LONGEST_MEMORY = 5000
+_FIRST_MEMORY = 300  # picks; it grows with the square of the lapses
+_MOST_LAPSES = 12
+_MOST_ATTEMPTS = 1000
 # After this many successes in a row, two failures are better explained by an outage than by chance.
 _DEPENDABLE = 8
 
@@ -45,7 +46,7 @@ class Reliability:
             self._count(pick)
         else:
             self.counted_at = pick
-            self.attempts += self.attempts < _MEMORY_PER_LAPSE
+            self.attempts += self.attempts < _FIRST_MEMORY
 
     def missed(self, pick: int) -> None:
         self._count(pick)
@@ -73,11 +74,11 @@ class Reliability:
             self.lapses -= 1
 
     def _keep(self, pick: int) -> float:
-        memory = min(_MEMORY_PER_LAPSE * (self.lapses or 1), _LONGEST_MEMORY)
+        memory = _FIRST_MEMORY * min(self.lapses or 1, _MOST_LAPSES) ** 2
         return exp((self.counted_at - pick) / memory)
 
     def _count(self, pick: int) -> None:
-        keep = self._keep(pick)
+        keep = min(self._keep(pick), 1 - 1 / _MOST_ATTEMPTS)
         self.attempts = self.attempts * keep + 1
         self.failures *= keep
         self.misses *= keep

@@ -26,7 +26,7 @@ TRANSFER_BYTES = 100_000
 
 _VALUE_COLUMNS = ("latency_ms", "bytes_per_s")
 _GRID_STEPS = 5_000
-_LATEST_TIME = 1e11
+_LARGEST = 1e11
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class Trace:
         late = bool(times[0] > 0)
         if late:
             times, latency = np.r_[0.0, times], np.r_[nan, latency]
-        timeline = Timeline.of_latencies(2 * _LATEST_TIME, times, latency, Status.SILENT)
+        timeline = Timeline.of_latencies(2 * _LARGEST, times, latency, Status.SILENT)
         if late:
             timeline.status[0] = Status.ABSENT
         return timeline
@@ -95,6 +95,7 @@ def _rows(text: str) -> Iterator[tuple[float, str, float]]:
     column = next(name for name in _VALUE_COLUMNS if name in header)
     places = [header.index(name) for name in ("time", "peer", column)]
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+    numbers = _Numbers(delimiter)
     try:
         for cells in reader:
             if reader.line_num > MOST_ROWS:
@@ -107,8 +108,8 @@ def _rows(text: str) -> Iterator[tuple[float, str, float]]:
             time, peer, value = (cells[place].strip() for place in places)
             if not peer:
                 raise ValueError("the peer is empty")
-            seconds = _seconds(_number(column, value, delimiter), column) if value else nan
-            yield _number("time", time, delimiter), peer, seconds
+            seconds = _seconds(numbers.read(column, value), column) if value else nan
+            yield numbers.read("time", time), peer, seconds
     except (ValueError, csv.Error) as error:
         raise _BadTrace(f"line {header_line + reader.line_num}: {error}") from None
 
@@ -124,18 +125,27 @@ def _find_header(lines: io.StringIO) -> tuple[int, str, list[str]]:
     raise _BadTrace("line 1: expected the header time,peer,latency_ms or time,peer,bytes_per_s")
 
 
-def _number(column: str, text: str, delimiter: str) -> float:
-    shown = f"{column} is '{redact(text[:40])}'"
-    # Spreadsheets that part cells with semicolons do so because their decimal mark is the comma.
-    if delimiter == ";":
-        text = text.replace(",", ".")
-    try:
-        number = float(text)
-    except ValueError:
-        raise ValueError(f"{shown}; write a plain number, such as 1234.5") from None
-    if not 0 <= number <= _LATEST_TIME:
-        raise ValueError(f"{shown}; it must be from 0 to {_LATEST_TIME:g}")
-    return number
+class _Numbers:
+    """Reads a file's numbers. Where commas do not part the cells, they may be decimal marks."""
+
+    def __init__(self, delimiter: str) -> None:
+        self._marks = {".", ","} if delimiter == ";" else {"."}
+
+    def read(self, column: str, text: str) -> float:
+        try:
+            number = float(text.replace(",", ".") if "," in self._marks else text)
+        except ValueError:
+            number = nan
+        if marks := {".", ","}.intersection(text):
+            if not marks <= self._marks:
+                number = nan
+            self._marks = marks
+        if not 0 <= number <= _LARGEST:
+            raise ValueError(
+                f"{column} is '{redact(text[:40])}'; write a plain number from 0 to {_LARGEST:g}, "
+                "with no thousands marks and one decimal mark throughout"
+            )
+        return number
 
 
 def _seconds(value: float, column: str) -> float:

@@ -366,3 +366,13 @@ async def test_open_leaves_the_winners_lease_to_time_the_body():
     with lease:
         await asyncio.sleep(1)
     assert peers.picker.regret().cost == pytest.approx(1.01)
+
+
+@virtual
+async def test_an_item_that_every_peer_lacks_is_not_counted_as_a_failed_request():
+    peers = Peers(a=0.01, b=0.1)
+    for error, failed in ((Miss(), 0), (OSError(), 1)):
+        peers.errors = {"a": Miss(), "b": error}
+        with pytest.raises(AllPeersFailed):
+            await peers.picker.call(peers)
+        assert peers.picker.pool.tally.failed_requests == failed

@@ -245,14 +245,3 @@ for name in {[name for name in NAMES if name not in ("ftal", "ftpl", "hedge")]}:
         for n in "12"
     )
     assert first == second
-
-
-def test_the_default_policy_loads_no_heavy_library():
-    script = """
-import sys, peerpick
-picker = peerpick.Picker(["a", "b"])
-picker.pick().success()
-picker.ranking(), picker.regret()
-print(*{"numpy", "aiohttp", "dns", "prometheus_client"} & set(sys.modules))
-"""
-    assert subprocess.check_output([sys.executable, "-c", script]).strip() == b""

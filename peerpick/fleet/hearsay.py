@@ -24,6 +24,8 @@ Report = dict[str, float]
 MOST_PEERS = 256
 # No peer is believed slower than e^1.5 times the median peer, so each keeps a chance of a try.
 _WORST = 1.5
+# Each listener mishears a little, so that a crowd of newcomers does not rush the same peer.
+_SCATTER = 0.3
 _VARIANCE_OF_ONE_REPORT, _LEAST_VARIANCE = 0.3**2, 0.1**2
 
 
@@ -58,7 +60,7 @@ def hear(picker: Picker[Any], reports: Iterable[Report]) -> None:
             if record is None or record.plays:
                 continue
             model = record.latency
-            model.level = min(median_low(found), worst)
+            model.level = min(median_low(found), worst) + pool.policy.rng.gauss(0, _SCATTER)
             model.variance = max(_VARIANCE_OF_ONE_REPORT / len(found), _LEAST_VARIANCE)
             if not model.samples:
                 pool.estimates.latency.add_peer(model.level)

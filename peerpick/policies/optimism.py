@@ -74,7 +74,7 @@ class Outlook:
             return promise * record.cost(size, 0) / latency.mean() * (1 + record.plays / 2)
         mean = latency.mean(0, size)
         lowest = mean * exp(-self._radius * sqrt(latency.doubt(pick, size)))
-        if latency.sizes:
+        if latency.sizes and latency.sizes.doubt(size) > 0.01:
             # It may never have been asked for anything near this size.
             hope = mean * latency.sizes.at_best(size)
             lowest = min(lowest, _break_even(mean, hope, self._horizon * _SIZE_LUCK))

@@ -59,8 +59,8 @@ class Quickest(Policy):
                 if cost >= lowest:
                     break
                 if record in awake:
-                    if record.in_flight:
-                        cost = max(cost, self._busy(record, None))
+                    if record.in_flight and (busy := self._busy(record, None)) > cost:
+                        cost = busy
                     if cost < lowest:
                         best, lowest = record, cost
         if outlook.untried < lowest:
@@ -73,12 +73,15 @@ class Quickest(Policy):
         latency, load = record.latency, record.in_flight
         if not latency.answers or record.health.failures:
             return record.cost(size) + self.pool.timeout * load
-        # Joining a queue also delays the attempts that come after.
-        cost = record.cost(size) * (1 + max(0.0, latency.crowding) * load / (load + 4))
-        if record.quiet_since is not None:
+        cost, silence = record.cost(size), 0.0
+        quiet = 0.0 if record.quiet_since is None else self.pool.now - record.quiet_since
+        if quiet > cost / 2 or record.quiet_size != size:  # Sooner than that, it cannot be late.
             usual = latency.quantile(_LATE, load - 1, record.quiet_size)
-            cost += _SILENCE_PRICE * max(0.0, self.pool.now - record.quiet_since - usual)
-        return cost
+            silence = _SILENCE_PRICE * max(0.0, quiet - usual)
+        if latency.crowding > 0:
+            # Joining a queue also delays the attempts that come after.
+            cost *= 1 + latency.crowding * load / (load + 4)
+        return cost + silence
 
     def _next_untried(self, awake: Awake) -> PeerRecord | None:
         if record := self._untried.take(awake):
