@@ -158,7 +158,9 @@ async def soak(seconds, rate, seed, config):
     signs, reloads = [], 0
     async with AsyncExitStack() as stack:
         ports = [stack.enter_context(reserve_port("127.0.0.1")).getsockname()[1] for _ in range(3)]
-        session = await stack.enter_async_context(aiohttp.ClientSession())
+        # Connections left open after a burst would look like growth in the agent.
+        connector = aiohttp.TCPConnector(force_close=True)
+        session = await stack.enter_async_context(aiohttp.ClientSession(connector=connector))
         as_mirror = partial(MirrorServer, mirror=Mirror(FILES))
         kinds = {
             "http": (lambda hosts: LiveNetwork(hosts, as_mirror), download, session, ports[1]),

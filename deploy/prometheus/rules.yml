@@ -90,7 +90,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "{{ $value | humanizePercentage }} of requests to {{ $labels.pool }} were late and got no hedge."
-          action: Look for a peer whose latency is erratic; if the peers can take more load, raise `extra`.
+          action: Look for peers that lose requests; if they can take more load, raise `extra`.
 
       - alert: PeerpickSpendBudgetLow
         expr: peerpick_budget_left / peerpick_budget < 0.1 and peerpick_budget_left >= peerpick_max_spend

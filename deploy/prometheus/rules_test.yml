@@ -131,7 +131,7 @@ tests:
           - exp_labels: { pool: erratic, severity: warning }
             exp_annotations:
               summary: 10% of requests to erratic were late and got no hedge.
-              action: Look for a peer whose latency is erratic; if the peers can take more load, raise `extra`.
+              action: Look for peers that lose requests; if they can take more load, raise `extra`.
 
   - name: the spend budget runs low and then out
     interval: 1m
