@@ -55,9 +55,8 @@ class Traffic:
     def log(self) -> Log:
         """What has happened so far."""
         sent = np.count_nonzero(~np.isnan(self._started))
-        started, waited, failed = (
-            column[:sent].copy() for column in (self._started, self._waited, self._failed)
-        )
+        started, waited = self._started[:sent].copy(), self._waited[:sent].copy()
+        failed = self._failed[:sent].copy()
         cost = np.where(failed, np.maximum(waited, self.world.timeout), waited)
         return Log(started, waited, cost, failed, first_host=[], attempts=int(sent))
 
