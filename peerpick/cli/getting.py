@@ -10,12 +10,13 @@ from pathlib import Path
 
 import click
 
-from peerpick import Picker, http
+from peerpick import http
 from peerpick.cli import get_summary
 from peerpick.cli.common import on_signals
 from peerpick.http import Digest, File, InputError, Report
 from peerpick.http.downloads import Options, name_in, target_for
 from peerpick.http.urls import is_web
+from peerpick.picker import Picker
 from peerpick.text import redact
 
 

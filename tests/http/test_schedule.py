@@ -69,7 +69,8 @@ async def test_it_comes_close_to_the_summed_bandwidth(hosts, connections, tmp_pa
     net = network(*hosts, data=LARGE)
     report = await fetch(net, tmp_path, data=LARGE, connections=connections)
     assert report.ok
-    assert report.seconds < 8 * 1.15
+    # Each host beyond the connections needs a trial, which takes one of them a quarter second.
+    assert report.seconds < 8 * 1.12 + 0.25 * (len(hosts) - connections) / connections
     assert sum(m.sent for m in net.mirrors) < 1.03 * len(LARGE)
     assert net.most_in_flight <= connections
 
