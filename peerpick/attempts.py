@@ -68,6 +68,7 @@ class Attempts(Generic[P, T]):
         self._duplicates: dict[asyncio.Task[None], Lease[P]] = {}
         self._hedges: list[Lease[P]] = []
         self._timers = Timers()
+        self._started = pool.clock()
         self._misses = self._verifying = 0
         self._winner: tuple[T, Lease[P]] | None = None
         self._fatal: Exception | None = None
@@ -76,7 +77,6 @@ class Attempts(Generic[P, T]):
 
     async def run(self) -> tuple[T, Lease[P]]:
         pool, deadline = self._pool, self._terms.deadline
-        started = pool.clock()
         with pool.lock:
             pool.tally.requests += 1
             pool.retries.earn()
@@ -104,7 +104,7 @@ class Attempts(Generic[P, T]):
                     self._timers.close()
             winner = self._conclude()
             with pool.lock:
-                pool.tally.waits.add(max(0.0, pool.clock() - started))
+                pool.tally.waits.add(max(0.0, pool.clock() - self._started))
             return winner
         except BaseException as error:
             if self._winner is not None:
@@ -157,8 +157,7 @@ class Attempts(Generic[P, T]):
                 except PeersBusy:
                     if self._duplicates:
                         return None
-                    self._timers.wind()
-                    return await acquire(self._pool, request, terms.deadline or _OUTAGE_WAIT)
+                    return await self._wait_for_a_peer(request)
             except (NoPeerAwake, PeersBusy, BudgetExhausted):
                 if not self._asked and not self._errors:
                     raise
@@ -168,13 +167,22 @@ class Attempts(Generic[P, T]):
                 self._asked.difference_update(self._failed)
         return None
 
+    async def _wait_for_a_peer(self, request: Request) -> Lease[P]:
+        self._timers.wind()
+        deadline, waited = self._terms.deadline, self._pool.clock() - self._started
+        try:
+            return await acquire(self._pool, request, (deadline or _OUTAGE_WAIT) - waited)
+        except PeersBusy as busy:
+            if deadline is None or self._errors:
+                raise
+            raise DeadlineExceeded({}) from busy  # The pause outlasts it, so why wait?
+
     def _healthy_peers(self) -> list[Hashable]:
         with self._pool.lock:
             return [
                 record.peer
                 for record in self._pool.estimates.known
-                if not (record.health.failures or record.doubtful)
-                and self._request.allows(record.peer)
+                if not record.health.failing and self._request.allows(record.peer)
             ]
 
     def _enter(self, lease: Lease[P]) -> None:

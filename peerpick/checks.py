@@ -22,6 +22,6 @@ def fraction(name: str, value: float) -> float:
 
 
 def count(name: str, value: int) -> int:
-    if not isinstance(value, int) or value < 1:
+    if not hasattr(value, "__index__") or value < 1:
         raise ValueError(f"{name} must be a whole number, 1 or more, not {value!r}")
     return value

@@ -60,6 +60,9 @@ class PoolEstimates:
             return [record for record in awake if record in self.known]
         return [record for record in self.known if record in awake]
 
+    def count_stranger(self, *, dead: bool) -> None:
+        self.dead_share += (dead - self.dead_share) / min(len(self.known) + 10, 50)
+
     def count_reward(self, reward: float) -> None:
         if self.rewards < _REWARD_MEMORY:
             self.rewards += 1
@@ -80,6 +83,7 @@ class PeerRecord:
         "number",
         "observations",
         "peer",
+        "picked_at",
         "picks",
         "plays",
         "pool",
@@ -105,6 +109,7 @@ class PeerRecord:
         """When the first attempt since its last answer went out, while any is in flight."""
         self.quiet_size: float | None = None
         self.picks = 0
+        self.picked_at = 0
         self.endings: dict[Ending, int] = {}
         self.plays: float = 0
         """Leases, counted when issued, plus what probes observed."""
@@ -134,11 +139,9 @@ class PeerRecord:
                 self.busy_cost = self.busy_cost or self.cost(None, load)
                 return self.busy_cost
         mean = self.latency.mean(load, size)
-        if not self.reliability.lapses:
-            return mean
-        failing, missing = self.reliability.rates(self.pool.picks)
-        # A failure must cost more than a success, even a manual lease's that outlasts the timeout.
-        return (mean + max(self.pool.timeout, mean) * failing) / (1 - missing)
+        if self.reliability.lapses:
+            return self.reliability.cost(mean, self.pool.timeout, self.pool.picks)
+        return mean
 
     @property
     def doubtful(self) -> bool:
@@ -147,4 +150,4 @@ class PeerRecord:
 
     @property
     def failure_rate(self) -> float:
-        return self.reliability.rates(self.pool.picks)[0]
+        return self.reliability.failure_rate(self.pool.picks)

@@ -55,6 +55,11 @@ class Health:
     _latest_failure: int = -1
     _counted_up_to: int = -1
 
+    @property
+    def failing(self) -> bool:
+        """Whether it has failed or been backed off since it last answered."""
+        return self.failures > 0 or self.sleeps > 0
+
     def answered(self, serial: int) -> None:
         if serial > self._latest_answer:
             self._latest_answer = serial

@@ -19,6 +19,8 @@ _LEAST_NOISE = 0.02**2
 # A peer's noise and tail start as the pool's, which count as this many of its own samples.
 _NOISE_PRIOR, _TAIL_PRIOR = 6, 100
 _NOISE_MEMORY, _TAIL_MEMORY = 60, 500
+# Answers past e^3 times the usual are too rare to average; `reliability` counts them as stalls.
+_WIDEST_TAIL = 3.0
 _DRIFT_STEP = 0.3
 _LEAST_DRIFT, _MOST_DRIFT = 1e-7, 0.05
 # Most hosts serve a few requests side by side, and queue the rest. Counting the load in fours keeps
@@ -42,6 +44,10 @@ class PoolLatency:
     """The mean, over what it would be if the noise were normal."""
     drift: float = 3e-5
     """The variance that a level gains in one pick."""
+    contradictions: float = 0.0
+    """How often first answers have belied hearsay, less half of how often they bore it out."""
+    spot_checks: int = 0
+    """Peers still to be tried at random, to test hearsay that nobody has borne out."""
     volatility: Volatility = field(default_factory=Volatility)
     sizes: PoolSizes = field(default_factory=PoolSizes)
 
@@ -49,6 +55,10 @@ class PoolLatency:
     def mean(self) -> float:
         """The expected latency of a peer that has not been tried."""
         return exp(self.level + min(self.spread, 10.0) / 2)
+
+    @property
+    def misled(self) -> bool:
+        return self.contradictions >= 2
 
     def add_peer(self, level: float) -> None:
         self.peers += self.peers < 50
@@ -64,6 +74,8 @@ class LatencyModel:
     samples: int = 0
     """Answers, attempts that were cut short, and hearsay."""
     answers: int = 0
+    hearsay: bool = False
+    """Whether all that is known came from other members of a fleet."""
     seen_at: int = 0
     level: float = 0.0
     variance: float = 1.0
@@ -113,7 +125,9 @@ class LatencyModel:
 
     # Learning
 
-    def answered(self, seconds: float, load: int, size: float | None, pick: int) -> None:
+    def answered(self, seconds: float, load: int, size: float | None, pick: int) -> float:
+        """Learn from an answer. Returns any seconds of earlier outliers that the tail left out."""
+        pending = self.surprise
         if size is not None:
             self.pool.sizes.add(size)
             self.sizes = self.sizes or SizeModel(self.pool.sizes, size)
@@ -125,6 +139,11 @@ class LatencyModel:
         self.answers += 1
         self.answered_level = self.level
         self.conclude(pick)
+        if pending is None or pending is self.surprise or pending.convincing:
+            return 0.0
+        left_out = max(0.0, exp(min(pending.shift, 40)) - exp(_WIDEST_TAIL))
+        median = exp(self.level) * self._stretch(0, None)
+        return median * left_out * pending.samples / (1 + pending.odds)
 
     def outlasted(self, seconds: float, load: int, size: float | None, pick: int) -> None:
         """Learn that an attempt would have taken longer than `seconds`."""
@@ -176,8 +195,14 @@ class LatencyModel:
         pool = self.pool
         pool.add_peer(sample)
         gain, total = 1.0, self.variance + pool.noise
-        if self.samples and (sample - self.level) ** 2 < SURPRISING * total:
+        misfit = (sample - self.level) ** 2 / total
+        if self.samples and misfit < SURPRISING:
             gain = max(0.5, self.variance / total)  # Hearsay never outweighs an answer.
+        if self.hearsay and not pool.misled:
+            # An outlier can belie a true report, but seldom by a factor of 10 or more.
+            belied = (misfit > SURPRISING) + (misfit > 5 * SURPRISING)
+            pool.contradictions += belied or -min(0.5, pool.contradictions)
+        self.hearsay = False
         self.level += gain * (sample - self.level)
         self.variance, self.noise, self.tail = gain * pool.noise, pool.noise, pool.tail
         self.usual_crowd = log1p(load / _FEW)
@@ -242,7 +267,7 @@ class LatencyModel:
         )
         pool.noise += (noise - pool.noise) / ((pooled if pooled < 200 else 200) + _NOISE_PRIOR)
         excess = residual - total / 2
-        tail = exp(excess if excess < 3 else 3)
+        tail = exp(excess if excess < _WIDEST_TAIL else _WIDEST_TAIL)
         self.tail += (
             evidence
             * (tail - self.tail)

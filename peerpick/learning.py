@@ -1,4 +1,4 @@
-"""What each ending teaches about a peer: its latency, its failure rate and its health."""
+"""What each ending teaches about a peer: its latency, its reliability and its health."""
 
 from random import Random
 
@@ -20,56 +20,44 @@ class Learner:
         self._backoff = backoff
         self._rng = rng
 
-    def learn(self, record: PeerRecord, outcome: Outcome, serial: int, load: int) -> None:
-        """Take in attempt number `serial`, which started beside `load` others at its peer."""
-        pool, health, ending = self._pool, record.health, outcome.ending
-        if not record.observations:
-            pool.dead_share += ((ending is FAILURE) - pool.dead_share) / min(
-                len(pool.known) + 10, 50
-            )
+    def learn(
+        self, record: PeerRecord, outcome: Outcome, serial: int, load: int = 0, first: bool = True
+    ) -> None:
+        """Take in attempt number `serial`, which started beside `load` others at its peer.
+
+        `first` says whether it was the first attempt of its request.
+        """
+        pool, ending = self._pool, outcome.ending
+        if not record.latency.answers and (ending is SUCCESS or not record.observations):
+            pool.count_stranger(dead=ending is FAILURE)
         record.busy_cost = None
         record.observations += 1
         record.total_reward += outcome.reward
         if ending is SUCCESS:
             pool.count_reward(outcome.reward)
-            record.latency.answered(outcome.latency, load, outcome.size, pool.picks)
+            if stall := record.latency.answered(outcome.latency, load, outcome.size, pool.picks):
+                record.reliability.stalled(stall)
             pool.known[record] = None
             record.reliability.succeeded(pool.picks)
             record.quiet_since = None
-            health.answered(serial)
+            record.health.answered(serial)
         elif ending is FAILURE:
             pool.count_reward(0.0)
-            self.blame(record, serial)
+            self.blame(record, serial, outcome.latency)
         elif ending is MISS:
-            record.reliability.missed(pool.picks)
+            # Later attempts are asked only for what others lack, and would all look ill stocked.
+            if first:
+                record.reliability.missed(pool.picks)
             record.quiet_since = None
-            health.answered(serial)
+            record.health.answered(serial)
         elif ending is CUT_SHORT:
-            overdue = self._overdue(record, outcome, load)
-            record.latency.outlasted(outcome.latency, load, outcome.size, pool.picks)
-            record.reliability.silence += overdue * 0.02 * (1 - record.reliability.silence)
-            if overdue and health.stayed_silent(serial, pool.serial):
-                record.reliability.fell_silent(pool.picks, first_of_run=not health.sleeps)
-                record.latency.went_down()
-                self._back_off(record, "its attempts were overdue and went unanswered")
+            self._cut_short(record, outcome, serial, load)
 
-    def blame(self, record: PeerRecord, serial: int) -> None:
-        health = record.health
-        record.reliability.failed(
-            self._pool.picks, first_of_run=not (health.failures or health.sleeps)
-        )
-        if health.failed(serial):
+    def blame(self, record: PeerRecord, serial: int, took: float = 0.0) -> None:
+        self._extend_run(record, took, counts=True)
+        if record.health.failed(serial):
             record.reliability.went_down()
             self._back_off(record, "its attempts failed")
-
-    def _overdue(self, record: PeerRecord, outcome: Outcome, load: int) -> bool:
-        if not self._pool.latency.peers:
-            return outcome.latency > self._pool.timeout / 100
-        # Once a peer that has answered is under suspicion, outlasting its median is late enough.
-        suspected = record.latency.answers and (record.health.silences or record.health.sleeps)
-        return outcome.latency > record.latency.quantile(
-            0 if suspected else _OVERDUE, load, outcome.size
-        )
 
     def probed(self, record: PeerRecord, *, answered: bool) -> None:
         if answered:
@@ -79,7 +67,7 @@ class Learner:
 
     def take_back(self, record: PeerRecord, success: Outcome) -> None:
         record.total_reward -= success.reward
-        record.reliability.failed(self._pool.picks, first_of_run=True)
+        record.reliability.begin_run(self._pool.picks, self._pool.now, counts=True)
         record.health.sent_bad_data(self._pool.serial)
         self._back_off(record, "it sent bad data")
 
@@ -87,6 +75,28 @@ class Learner:
         until = max(record.health.paused_until, self._pool.now + seconds)
         record.health.paused_until = until
         self._roster.review_at(until, record.peer)
+
+    def _cut_short(self, record: PeerRecord, outcome: Outcome, serial: int, load: int) -> None:
+        pool, latency, health = self._pool, record.latency, record.health
+        # Once a peer that has answered is under suspicion, outlasting its median is late enough.
+        deviations = 0 if latency.answers and (health.silences or health.sleeps) else _OVERDUE
+        due = latency.quantile(deviations, load, outcome.size)
+        overdue = outcome.latency > (due if pool.latency.peers else pool.timeout / 100)
+        latency.outlasted(outcome.latency, load, outcome.size, pool.picks)
+        if overdue:
+            record.reliability.was_overdue()
+            if health.stayed_silent(serial, pool.serial):
+                self._extend_run(record, outcome.latency, counts=False)
+                record.reliability.went_down()
+                latency.went_down()
+                self._back_off(record, "its attempts were overdue and went unanswered")
+
+    def _extend_run(self, record: PeerRecord, took: float, *, counts: bool) -> None:
+        pool = self._pool
+        if not record.health.failing:
+            record.reliability.begin_run(pool.picks, pool.now, counts=counts)
+        # While nobody has ever answered, it may be the client that is offline.
+        record.reliability.extend_run(pool.picks, pool.now, took if pool.known else 0.0)
 
     def _back_off(self, record: PeerRecord, reason: str) -> None:
         until = self._pool.now + self._backoff.seconds(record.health.sleeps, self._rng)

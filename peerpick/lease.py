@@ -29,6 +29,7 @@ class Lease(Generic[P]):
         "benchmark",
         "classify",
         "drawn",
+        "first",
         "load",
         "outcome",
         "peer",
@@ -42,7 +43,7 @@ class Lease(Generic[P]):
     )
     peer: P
 
-    def __init__(self, pool: Pool, choice: Choice, benchmark: float | None) -> None:
+    def __init__(self, pool: Pool, choice: Choice, benchmark: float | None, first: bool) -> None:
         estimates, record = pool.estimates, choice.record
         self.outcome: Outcome | None = None
         self._pool = pool
@@ -56,6 +57,8 @@ class Lease(Generic[P]):
         self.size = estimates.request_size
         self.load = record.in_flight
         """The attempts that were already in flight at this peer."""
+        self.first = first
+        """Whether no other peer has been asked for this request."""
         self.trial = record.health.sleeps > 0
         self.reserved = 0.0
         self.benchmark = benchmark

@@ -71,12 +71,9 @@ class Picker(Generic[P]):
     ) -> None:
         if isinstance(peers, str | bytes):
             raise TypeError("peers must be a collection of peers, not one string")
-        if budget is None or max_spend is None:
-            if budget is not None:
-                raise ValueError("a budget needs max_spend, the most that one attempt can spend")
-            funds = None
-        else:
-            funds = SpendBudget(budget, max_spend)
+        if budget is not None and max_spend is None:
+            raise ValueError("a budget needs max_spend, the most that one attempt can spend")
+        funds = None if budget is None or max_spend is None else SpendBudget(budget, max_spend)
         estimates = PoolEstimates(
             timeout=positive("timeout", timeout),
             reward_scale=positive(
@@ -175,7 +172,7 @@ class Picker(Generic[P]):
         size: float | None = None,
         max_spend: float | None = None,
     ) -> list[Lease[P]]:
-        """Lease `k` distinct peers, or as many as are free and affordable. It raises for none."""
+        """Lease up to `k` distinct peers. With none free or affordable, raise as `pick` does."""
         return self.pool.pick_many(Request(among, size, max_spend), count("k", k))
 
     async def acquire(

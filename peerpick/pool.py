@@ -170,6 +170,10 @@ class Pool:
             self._waiters.pop(waiter, None)
             return waiter.lease
 
+    @property
+    def queue_length(self) -> int:
+        return len(self._waiters)
+
     def leave_queue(self, waiter: Waiter) -> None:
         with self.lock:
             self._waiters.pop(waiter, None)
@@ -222,11 +226,12 @@ class Pool:
     def _issue(self, choice: Choice, request: Request, benchmark: float | None) -> Lease[Any]:
         estimates, record = self.estimates, choice.record
         estimates.serial += 1
-        lease: Lease[Any] = Lease(self, choice, benchmark)
+        lease: Lease[Any] = Lease(self, choice, benchmark, not request.exclude)
         if estimates.budget is not None:
             lease.reserved = estimates.budget.reserve(request.max_spend)
         estimates.picks += 1
         record.picks += 1
+        record.picked_at = estimates.picks
         record.plays += 1
         record.in_flight += 1
         record.busy_cost = None
@@ -290,7 +295,7 @@ class Pool:
                         outcome = Outcome(SUCCESS, latency, estimates.reward_for(latency))
                     if timed:
                         record.plays += 1
-                        self._learner.learn(record, outcome, estimates.serial, 0)
+                        self._learner.learn(record, outcome, estimates.serial)
                         self.policy.learn(record, outcome, None)
                     else:
                         self._learner.probed(record, answered=latency is not None)
@@ -339,7 +344,7 @@ class Pool:
             if not record.in_flight:
                 del self._leaving[record.peer]
             return
-        self._learner.learn(record, outcome, lease.serial, lease.load)
+        self._learner.learn(record, outcome, lease.serial, lease.load, lease.first)
         if retry_after:
             self._learner.pause(record, retry_after)
         try:

@@ -1,7 +1,7 @@
 """What the picker believes about each peer, in a form for people."""
 
 from dataclasses import dataclass
-from math import inf, sqrt
+from math import hypot, inf, sqrt
 from typing import Any, Generic, TypeVar
 
 from peerpick.estimates import PeerRecord
@@ -43,13 +43,21 @@ def standing(record: PeerRecord, roster: Roster, now: float) -> Standing[Any]:
         peer=record.peer,
         state=state,
         estimate=record.cost() if latency.answers else None,
-        uncertainty=latency.mean() * sqrt(latency.variance) if latency.answers else None,
+        uncertainty=_uncertainty(record) if latency.answers else None,
         failure_rate=record.failure_rate,
         in_flight=record.in_flight,
         picks=record.picks,
         reason=reason,
         wakes_in=until - now if until < inf else None,
     )
+
+
+def _uncertainty(record: PeerRecord) -> float:
+    latency, reliability = record.latency, record.reliability
+    usual = latency.mean()
+    # What failures and stalls add rests on how many of them have been seen.
+    lapses = (record.idle_cost() - usual) / sqrt(1 + reliability.failures + reliability.stalls)
+    return hypot(usual * sqrt(latency.doubt(record.pool.picks)), lapses)
 
 
 def best_first(row: Standing[Any]) -> tuple[bool, bool, float]:

@@ -1,8 +1,8 @@
-"""How often a peer fails, or lacks what it is asked for.
+"""How often a peer fails, stalls, or lacks what it is asked for.
 
 Outages are left to `health`. Here a run of failures counts once, and not at all if it was an outage
-of a peer that had been dependable. Counts fade as picks go by, so a shunned peer gets another
-chance; they fade more slowly with each lapse, so a bad one does not get them often.
+of a peer that had been dependable, or was new. Counts fade as picks go by, so a shunned peer gets
+another chance; they fade more slowly with each lapse, so a bad one does not get them often.
 """
 
 from dataclasses import dataclass
@@ -13,6 +13,20 @@ _MOST_LAPSES = 12
 _MOST_ATTEMPTS = 1000
 # After this many successes in a row, two failures are better explained by an outage than by chance.
 _DEPENDABLE = 8
+_OUTAGES_PER_ATTEMPT = 0.003
+
+
+@dataclass(slots=True)
+class Run:
+    """A peer's latest run of failures: the picks and times of its first and its last."""
+
+    first_pick: int
+    first_time: float
+    last_pick: int
+    last_time: float
+    took: float = 0.0
+    """Seconds that the last failure kept its caller waiting."""
+    forgivable: bool = False
 
 
 @dataclass(slots=True)
@@ -20,24 +34,33 @@ class Reliability:
     attempts: float = 0.0
     failures: float = 0.0
     misses: float = 0.0
+    stalls: float = 0.0
+    """Answers so slow that a model of log latency cannot do them justice."""
+    stalled_seconds: float = 0.0
     silence: float = 0.0
     """The share of recent attempts that were overdue when they were cut short."""
     lapses: int = 0
     streak: int = 0
-    """Successes since the run of failures before the present one."""
+    """Successes since the last failure."""
     counted_at: int = 0
-    failing_since: int = 0
-    """The pick at which the latest run of failures began."""
-    failed_at: int = 0
-    _was_dependable: bool = False
+    run: Run | None = None
 
-    def rates(self, pick: int) -> tuple[float, float]:
-        """The chances of a failure and of a miss, as they look at `pick`."""
+    def failure_rate(self, pick: int) -> float:
+        return self._share(self.failures, self._keep(pick))
+
+    def cost(self, latency: float, timeout: float, pick: int) -> float:
+        """The expected cost of an answer, from a peer whose ordinary ones take `latency`."""
         keep = self._keep(pick)
-        attempts, failures = self.attempts * keep, self.failures * keep
-        # Shrunk towards 0: one early failure, priced at a whole timeout, would bury a good peer.
-        failing = failures * failures / ((failures + 0.5) * (attempts + 10))
-        return failing, self.misses * keep / (attempts + 0.3)
+        # A failure must cost more than a success, even a manual lease's that outlasts the timeout.
+        cost = latency + max(timeout, latency) * self._share(self.failures, keep)
+        if self.stalls:
+            cost += self.stalled_seconds / self.stalls * self._share(self.stalls, keep)
+        return cost / (1 - self.misses * keep / (self.attempts * keep + 0.3))
+
+    def chance_of_outage(self, failures_in_a_row: int) -> float:
+        """That the present run is an outage, and not this peer's usual bad luck."""
+        usual: float = max(0.0, self.failures - 1) / (self.attempts + 10)
+        return _OUTAGES_PER_ATTEMPT / (_OUTAGES_PER_ATTEMPT + usual ** max(1, failures_in_a_row))
 
     def succeeded(self, pick: int) -> None:
         self.streak += 1
@@ -48,30 +71,44 @@ class Reliability:
             self.counted_at = pick
             self.attempts += self.attempts < _FIRST_MEMORY
 
+    def was_overdue(self) -> None:
+        self.silence += 0.02 * (1 - self.silence)
+
+    def stalled(self, seconds: float) -> None:
+        self.stalls += 1
+        self.stalled_seconds += seconds
+        self.lapses += 1
+
     def missed(self, pick: int) -> None:
         self._count(pick)
         self.misses += 1
         self.lapses += 1
 
-    def failed(self, pick: int, *, first_of_run: bool) -> None:
-        if first_of_run:
+    def begin_run(self, pick: int, now: float, *, counts: bool) -> None:
+        """Note a first failure. Silence starts a run too, but one that does not count."""
+        dependable = self.streak >= _DEPENDABLE or not self.attempts
+        self.run = Run(pick, now, pick, now, forgivable=counts and dependable)
+        self.streak = 0
+        if counts:
             self._count(pick)
             self.failures += 1
             self.lapses += 1
-            self.failing_since = pick
-            self._was_dependable, self.streak = self.streak >= _DEPENDABLE, 0
-        self.failed_at = pick
 
-    def fell_silent(self, pick: int, *, first_of_run: bool) -> None:
-        self.failing_since = pick if first_of_run else self.failing_since
-        self.failed_at = pick
-        self.silence = 0.0
+    def extend_run(self, pick: int, now: float, took: float) -> None:
+        assert self.run is not None
+        self.run.last_pick, self.run.last_time, self.run.took = pick, now, took
 
     def went_down(self) -> None:
-        if self._was_dependable:
-            self._was_dependable = False
+        self.silence = 0.0
+        if self.run is not None and self.run.forgivable:
+            self.run.forgivable = False
             self.failures = max(0.0, self.failures - 1)
             self.lapses -= 1
+
+    def _share(self, count: float, keep: float) -> float:
+        # The first is nearly free: priced at a whole timeout, it would bury a good peer.
+        count *= keep
+        return max(count - 0.9, count / 20) / (self.attempts * keep + 10)
 
     def _keep(self, pick: int) -> float:
         memory = _FIRST_MEMORY * min(self.lapses or 1, _MOST_LAPSES) ** 2
@@ -82,4 +119,6 @@ class Reliability:
         self.attempts = self.attempts * keep + 1
         self.failures *= keep
         self.misses *= keep
+        self.stalls *= keep
+        self.stalled_seconds *= keep
         self.counted_at = pick

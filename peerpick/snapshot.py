@@ -17,6 +17,7 @@ from peerpick.pool import Pool
 from peerpick.sizes import SizeModel
 
 _HALF_LIFE = 86_400.0  # seconds
+_STALEST = 1000  # picks that the oldest knowledge is taken to have gone unchecked
 _MOST_ABSENT_PEERS = 10_000
 
 Amount = Annotated[float, Meta(ge=0, le=1e18)]
@@ -107,6 +108,7 @@ def apply(pool: Pool, saved: SavedPool, now: float) -> None:
             pool.policy.revised(record)
 
     with pool.lock:
+        pool.catch_up()
         estimates, trust = pool.estimates, _trust(now - saved.saved_at)
         records = {key_of(peer): record for peer, record in pool.roster.records.items()}
         if not estimates.picks:
@@ -161,9 +163,11 @@ def _restore_peer(record: PeerRecord, saved: SavedPeer, trust: float) -> None:
     record.total_reward = saved.mean_reward * record.observations
     reliability.attempts, reliability.failures = saved.attempts * trust, saved.failures * trust
     reliability.lapses = round(reliability.failures)
-    reliability.counted_at = reliability.failing_since = reliability.failed_at = pool.picks
-    # It is awake, as the outage may well be over, but not the first to be asked.
-    record.health.failures = saved.failing and trust > 0.4
+    reliability.counted_at = pool.picks
+    if saved.failing and trust > 0.4:
+        # It is awake, as the outage may well be over, but not the first to be asked.
+        record.health.failures = 1
+        reliability.begin_run(pool.picks, pool.now, counts=False)
     if latency := saved.latency:
         model = record.latency
         model.answers = max(1, int(min(latency.answers, 1000) * trust))
@@ -174,6 +178,6 @@ def _restore_peer(record: PeerRecord, saved: SavedPeer, trust: float) -> None:
             model.sizes = SizeModel(pool.latency.sizes, latency.anchor_size)
             model.sizes.knee = latency.knee
             pool.latency.sizes.count = pool.latency.sizes.count or 1
-        model.conclude(pool.picks)
+        model.conclude(pool.picks - int(_STALEST * (1 - 2 * trust)))
         pool.latency.add_peer(latency.level)
         pool.known[record] = None

@@ -143,7 +143,8 @@ class _Numbers:
         if not 0 <= number <= _LARGEST:
             raise ValueError(
                 f"{column} is '{redact(text[:40])}'; write a plain number from 0 to {_LARGEST:g}, "
-                "with no thousands marks and one decimal mark throughout"
+                "with no thousands marks and one decimal mark throughout. Time is in seconds, "
+                "and a peer that is unreachable has an empty value"
             )
         return number
 

@@ -63,7 +63,7 @@ async def test_a_reload_changes_peers_and_pools_and_keeps_what_was_learned(confi
         async with Agent(config([one], GOOD)) as agent:
             await get(agent.pools["files"].url)
             learned = (await ranking(agent.url))["files"][one]
-            config([one, two], GOOD.replace("mirrors.m", "mirrors.new"))
+            config([one.rstrip("/"), two], GOOD.replace("mirrors.m", "mirrors.new"))
             assert await agent.reload()
             pools = await ranking(agent.url)
             assert (set(pools), set(pools["files"])) == ({"files", "new"}, {one, two})

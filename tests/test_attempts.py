@@ -376,3 +376,23 @@ async def test_an_item_that_every_peer_lacks_is_not_counted_as_a_failed_request(
         with pytest.raises(AllPeersFailed):
             await peers.picker.call(peers)
         assert peers.picker.pool.tally.failed_requests == failed
+
+
+@virtual
+async def test_a_pause_that_outlasts_the_deadline_ends_the_request_at_once():
+    picker = Picker(["a"], clock=now)
+    picker.pick().failure(retry_after=10)
+    with pytest.raises(DeadlineExceeded):
+        await picker.call(asyncio.sleep, deadline=1)
+    assert now() < 0.01
+
+
+@virtual
+async def test_an_outage_keeps_no_request_waiting_much_past_a_minute():
+    peers = Peers({"timeout": 1}, a=0.01, b=0.01)
+    peers.delays = dict.fromkeys("ab", math.inf)
+    for _ in range(2):
+        with suppress(AllPeersFailed):
+            await peers.picker.call(peers)
+    await asyncio.gather(*(peers.picker.call(peers) for _ in range(200)), return_exceptions=True)
+    assert 60 < now() < 70

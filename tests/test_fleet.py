@@ -43,7 +43,8 @@ LIES = {key_of(peer): 1e-3 / latency**3 for peer, latency in LATENCIES.items()}
 def test_a_newcomer_starts_ahead_even_with_a_liar_in_the_fleet():
     honest, cold = [hearsay.report_of(veteran(seed)) for seed in range(4)], newcomers_regret([])
     assert newcomers_regret(honest) < cold / 3
-    assert newcomers_regret([*honest, LIES]) < cold / 2
+    assert newcomers_regret([*honest, LIES]) < cold / 3
+    assert newcomers_regret([LIES]) < 2 * cold
 
 
 def test_its_own_observations_outweigh_even_a_fleet_that_is_all_wrong():

@@ -46,6 +46,10 @@ class MirrorConfig(PoolConfig, frozen=True, kw_only=True):
     budget: Amount | None = None
     max_spend: Amount | None = None
 
+    def __post_init__(self) -> None:
+        if self.max_spend is not None and self.budget is None:
+            raise ValueError("max_spend does nothing without a budget")
+
 
 class DnsConfig(PoolConfig, frozen=True, kw_only=True):
     upstreams: tuple[str, ...] | None = None
@@ -77,7 +81,7 @@ class Config(Struct, frozen=True):
 
     def locate(self, name: str) -> Path:
         """Paths are relative to the file that names them."""
-        return self.path.parent / Path(name).expanduser()
+        return self.path.parent / name
 
     @property
     def state_path(self) -> Path:

@@ -67,7 +67,7 @@ class MirrorPool(Pool):
                 hosts += read_mirrors(config.locate(settings.hosts_file)).bases
         with at_key(self.key):
             options = _given(settings, "policy", "timeout", "extra", "limit", "budget", "max_spend")
-            picker = Picker(hosts, name=name, **options)
+            picker = Picker(map(_as_folder, hosts), name=name, **options)
             self.proxy = MirrorProxy(picker, self.host, self.port, ssl=tls)
 
     @property
@@ -149,6 +149,12 @@ def make_pools(config: Config) -> dict[str, Pool]:
             if pool.port and taken.setdefault((pool.host, pool.port), pool.key) != pool.key:
                 raise ValueError(f"that is the address of {taken[pool.host, pool.port]}")
     return pools
+
+
+def _as_folder(url: str) -> str:
+    """One spelling for each host, so that editing the file does not lose what is known of it."""
+    folder, mark, query = url.partition("?")
+    return f"{folder.rstrip('/')}/{mark}{query}"
 
 
 def _given(settings: PoolConfig, *names: str) -> dict[str, Any]:

@@ -92,7 +92,7 @@ class Agent:
                 for old, new in kept:
                     with at_key(new.key):
                         await old.take_peers_of(new)
-            except ConfigError as error:
+            except Exception as error:  # Whatever is in the file, the agent must keep serving.
                 logger.error("not reloaded, so the old settings still hold: %s", error)
                 self._status.reload_ok = False
                 return False

@@ -4,12 +4,11 @@ Hearsay is a bounded prior. It applies only to peers that a picker has not yet h
 first answer of its own counts for at least as much. Members pass on only what they saw themselves,
 so a rumour cannot circulate.
 
-The members' figures for a peer are combined by their lower median. A member who calls a slow peer
-fast then costs each listener one attempt, and one who calls a fast peer slow is outvoted by any
-single honest member.
+In a fleet of two or more, a figure is believed only if a second member bears it out, so one liar
+changes next to nothing. And a picker whose own first answers belie what it heard drops all of it.
 """
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from heapq import nsmallest
 from math import log
 from statistics import median_low
@@ -22,11 +21,9 @@ Report = dict[str, float]
 """The expected cost in seconds of each peer, by its key."""
 
 MOST_PEERS = 256
-# No peer is believed slower than e^1.5 times the median peer, so each keeps a chance of a try.
-_WORST = 1.5
+_AGREEMENT = 0.5  # between logarithms
 # Each listener mishears a little, so that a crowd of newcomers does not rush the same peer.
 _SCATTER = 0.3
-_VARIANCE_OF_ONE_REPORT, _LEAST_VARIANCE = 0.3**2, 0.1**2
 
 
 def report_of(picker: Picker[Any]) -> Report:
@@ -42,28 +39,29 @@ def report_of(picker: Picker[Any]) -> Report:
     }
 
 
-def hear(picker: Picker[Any], reports: Iterable[Report]) -> None:
+def hear(picker: Picker[Any], reports: Sequence[Report]) -> None:
     levels: dict[str, list[float]] = {}
     for report in reports:
         for key, cost in report.items():
             levels.setdefault(key, []).append(log(cost))
-    heard = {peer: found for peer in picker.peers if (found := levels.get(key_of(peer)))}
-    if not heard:
-        return
-    # Measured from the middle of the field, which no one member can move far.
-    worst = median_low(map(median_low, heard.values())) + _WORST
+    heard = {}
+    for peer in picker.peers:
+        if found := levels.get(key_of(peer)):
+            middle = median_low(found)
+            if sum(abs(level - middle) < _AGREEMENT for level in found) >= min(2, len(reports)):
+                heard[peer] = middle
 
     pool = picker.pool
     with pool.lock:
-        for peer, found in heard.items():
+        for peer, level in heard.items():
             record = pool.roster.records.get(peer)
-            if record is None or record.plays:
+            if record is None or record.plays or pool.estimates.latency.misled:
                 continue
             model = record.latency
-            model.level = min(median_low(found), worst) + pool.policy.rng.gauss(0, _SCATTER)
-            model.variance = max(_VARIANCE_OF_ONE_REPORT / len(found), _LEAST_VARIANCE)
-            if not model.samples:
-                pool.estimates.latency.add_peer(model.level)
+            if len(reports) == 1 and not model.hearsay:
+                pool.estimates.latency.spot_checks = 2
+            model.level = level + pool.policy.rng.gauss(0, _SCATTER)
+            model.variance, model.hearsay = _SCATTER**2, True
             # Hearing it again is no reason to put off seeing for oneself.
             model.conclude(model.seen_at if model.samples else pool.estimates.picks)
             pool.policy.revised(record)

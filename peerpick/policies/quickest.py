@@ -4,13 +4,14 @@ This file keeps the peers in that order, so that a pick looks at only the first 
 cannot wait for a review: attempts in flight, and silence.
 """
 
-from bisect import insort
+from bisect import bisect_left, insort
 from collections.abc import Iterable, Iterator
 from itertools import islice
 from math import inf
 from random import Random
 
 from peerpick.estimates import PeerRecord, PoolEstimates
+from peerpick.latency import LatencyModel
 from peerpick.outcome import Outcome
 from peerpick.policies.base import Awake, Choice, Policy
 from peerpick.policies.optimism import Outlook
@@ -33,7 +34,7 @@ class Quickest(Policy):
         self._index: dict[PeerRecord, float] = {}
         self._order: list[PeerRecord] = []
         """The peers that have been tried, by index."""
-        self._review_at = self._scout_at = 0
+        self._review_at = self._scout_at = self._ever_tried = 0
         self._lead_cost = inf
 
     # Choosing
@@ -47,32 +48,40 @@ class Quickest(Policy):
             # The order is for a request of the mean size, so this one needs its own comparison.
             records = list(self._foremost(awake))
             outlook = Outlook(pool)
-            outlook.review(_lowest_cost(records, size), len(self._order))
+            outlook.review(_lowest_cost(records, size), len(self._order), self._ever_tried)
             for record in records:
                 cost = self._busy(record, size) if record.in_flight else outlook.index(record, size)
                 if cost < lowest:
                     best, lowest = record, cost
         else:
-            index = self._index
+            index, busy_seen = self._index, 0
             for record in self._order if 4 * len(awake) > len(index) else self._sorted(awake):
                 cost = index[record]
-                if cost >= lowest:
+                if cost >= lowest or busy_seen > _MOST_COMPARED:
                     break
                 if record in awake:
                     if record.in_flight and (busy := self._busy(record, None)) > cost:
-                        cost = busy
+                        cost, busy_seen = busy, busy_seen + 1
                     if cost < lowest:
                         best, lowest = record, cost
         if outlook.untried < lowest:
-            best = self._next_untried(awake) or best
+            best = self._untried.take(awake) or best
         assert best is not None
-        return Choice(best)
+        return self._send(best)
+
+    def _send(self, record: PeerRecord) -> Choice:
+        if not record.latency.answers:
+            self._place(record, about_to_start=1)
+        return Choice(record)
 
     def _busy(self, record: PeerRecord, size: float | None) -> float:
         """No optimism here: what there is to learn, the attempts in flight will teach."""
         latency, load = record.latency, record.in_flight
-        if not latency.answers or record.health.failures:
+        if not latency.answers:
             return record.cost(size) + self.pool.timeout * load
+        if failures := record.health.failures:
+            outage = record.reliability.chance_of_outage(failures)
+            return record.cost(size) + self.pool.timeout * outage
         cost, silence = record.cost(size), 0.0
         quiet = 0.0 if record.quiet_since is None else self.pool.now - record.quiet_since
         if quiet > cost / 2 or record.quiet_size != size:  # Sooner than that, it cannot be late.
@@ -82,11 +91,6 @@ class Quickest(Policy):
             # Joining a queue also delays the attempts that come after.
             cost *= 1 + latency.crowding * load / (load + 4)
         return cost + silence
-
-    def _next_untried(self, awake: Awake) -> PeerRecord | None:
-        if record := self._untried.take(awake):
-            self._place(record)
-        return record
 
     # Racing
 
@@ -100,7 +104,7 @@ class Quickest(Policy):
         for record in self._foremost(awake):
             if size is None and self._index[record] >= lowest:
                 break
-            if record.latency.samples and not (record.health.sleeps or record.health.failures):
+            if record.latency.samples and not record.health.failing:
                 cost = self._busy(record, size) if record.in_flight else record.cost(size)
                 cost += unhedged * record.reliability.silence
                 if cost < lowest:
@@ -109,8 +113,8 @@ class Quickest(Policy):
         if best is None:
             return self.choose_one(awake)
         if size is None and pool.stranger_cost < lowest:
-            best = self._next_untried(awake) or best
-        return Choice(best)
+            best = self._untried.take(awake) or best
+        return self._send(best)
 
     def scout(self, awake: Awake) -> Choice | None:
         pool, size = self.pool, self.pool.request_size
@@ -119,17 +123,21 @@ class Quickest(Policy):
         idle = [record for record in self._foremost(awake) if not record.in_flight]
         eagerness = _EAGER if pool.duplicates.tokens > _PLENTY else 1.0
         outlook = Outlook(pool, on_duplicates=True, eagerness=eagerness)
-        outlook.review(self._outlook.best if size is None else self._lead_cost, len(self._order))
+        outlook.review(
+            self._outlook.best if size is None else self._lead_cost,
+            len(self._order),
+            self._ever_tried,
+        )
         best, lowest = None, self._lead_cost
         for record in idle:
             if (cost := outlook.index(record, size)) < lowest:
                 best, lowest = record, cost
         if outlook.untried < lowest:
-            best = self._next_untried(awake) or best
+            best = self._untried.take(awake) or best
         if best is None:
             self._scout_at = pool.picks + len(idle) + 2
             return None
-        return Choice(best)
+        return self._send(best)
 
     def backup(self, awake: Awake) -> Choice:
         return self.choose_one(awake)
@@ -151,8 +159,8 @@ class Quickest(Policy):
 
     def left(self, record: PeerRecord) -> None:
         self._untried.discard(record)
-        if self._index.pop(record, None) is not None:
-            self._order.remove(record)
+        if record in self._index:
+            self._unlist(record)
 
     def _sorted(self, awake: Awake) -> list[PeerRecord]:
         return sorted(filter(self._index.__contains__, awake), key=self._index.__getitem__)
@@ -163,25 +171,55 @@ class Quickest(Policy):
 
     def _review(self) -> None:
         """Work out every index afresh. Doing so once in about 2n picks costs each pick little."""
-        outlook, order, picks = self._outlook, self._order, self.pool.picks
-        outlook.review(_lowest_cost(order, None), len(order))
-        self._index = {record: outlook.index(record) for record in order}
+        if self.pool.latency.misled:
+            self._drop_hearsay()
+        order, tried = self._order, len(self._order)
+        self._outlook.review(_lowest_cost(order, None), tried, self._ever_tried)
+        self._index = {record: self._index_of(record, record.in_flight) for record in order}
+        if self.pool.latency.spot_checks and (heard := self._only_heard_of()):
+            self.pool.latency.spot_checks -= 1
+            self._index[self.rng.choice(heard)] = 0.0
         order.sort(key=self._index.__getitem__)
-        self._review_at = picks + min(2 * len(order) + 4, max(picks, len(order)) // 8 + 1)
+        # At first everything changes quickly, and a small pool can afford to look more often.
+        picks = self.pool.picks
+        self._review_at = picks + min(2 * tried + 4, max(picks // 8, 2 * tried - 100) + 1)
 
-    def _place(self, record: PeerRecord) -> None:
+    def _only_heard_of(self) -> list[PeerRecord]:
+        return [record for record in self._order if record.latency.hearsay and not record.plays]
+
+    def _drop_hearsay(self) -> None:
+        for record in self._only_heard_of():
+            self.left(record)
+            record.latency = LatencyModel(self.pool.latency)
+            self._ever_tried -= 1
+            self.joined(record)
+
+    def _index_of(self, record: PeerRecord, in_flight: int) -> float:
+        if in_flight and not record.latency.answers:
+            # One attempt at a time until it has answered. Out of the way, it slows no other pick.
+            return record.idle_cost() + self.pool.timeout * in_flight
+        return self._outlook.index(record)
+
+    def _place(self, record: PeerRecord, about_to_start: int = 0) -> None:
         order, index = self._order, self._index
-        placed = record in index
-        cost = index[record] = self._outlook.index(record)
-        if not placed:
+        cost = self._index_of(record, record.in_flight + about_to_start)
+        if record not in index:
             self._untried.discard(record)
+            self._ever_tried += 1
         elif order[0] is record and (len(order) == 1 or cost <= index[order[1]]):
+            index[record] = cost
             return
         else:
-            order.remove(record)
+            self._unlist(record)
+        index[record] = cost
         insort(order, record, key=index.__getitem__)
+
+    def _unlist(self, record: PeerRecord) -> None:
+        order, index = self._order, self._index
+        del order[order.index(record, bisect_left(order, index[record], key=index.__getitem__))]
+        del index[record]
 
 
 def _lowest_cost(records: Iterable[PeerRecord], size: float | None) -> float:
-    sound = (r for r in records if r.latency.samples and not (r.health.failures or r.health.sleeps))
+    sound = (r for r in records if r.latency.samples and not r.health.failing)
     return min((record.cost(size, 0) for record in sound), default=inf)

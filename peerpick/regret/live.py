@@ -115,14 +115,17 @@ class LiveRegret:
 
     def _upkeep(self, awake: Collection[PeerRecord], pool: PoolEstimates) -> None:
         """The work that looks at every known peer, and so is done only now and then."""
+        known = len(pool.known)
         if self._rounds >= self._next_sample:
             self._sample(awake, pool)
-            self._next_sample = self._rounds + self._stride
+            self._next_sample = self._rounds + max(self._stride, known)
         if self._rounds >= self._shortlist_expires:
             self._shortlist = nsmallest(
                 self._shortlist_length, pool.known, key=PeerRecord.idle_cost
             )
-            self._shortlist_expires = self._rounds + min(4 * len(pool.known), self._rounds // 4)
+            self._shortlist_expires = self._rounds + min(
+                4 * known, max(self._rounds // 4, known - 50)
+            )
         self._next_upkeep = min(self._next_sample, self._shortlist_expires)
 
     def _sample(self, awake: Collection[PeerRecord], pool: PoolEstimates) -> None:

@@ -160,3 +160,54 @@ def test_it_has_less_regret_than_the_load_balancers(scenario):
     results = simnet.compare(short, ["adaptive", "dnsdist", "bind"], range(3)).results
     ours, *theirs = (result.mean("regret_vs_best_awake") for result in results.values())
     assert ours < 0.7 * min(theirs)
+
+
+@pytest.mark.parametrize("settle", ["miss", "cancel"])
+def test_a_blameless_first_attempt_does_not_starve_a_peer(settle, play, clock):
+    picker = Picker([0.005, *(0.05 + n / 1000 for n in range(7))], clock=clock, seed=1)
+    getattr(picker.pick([0.005]), settle)()
+    assert play(picker, 200, lambda peer: peer)[0.005] > 150
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_client_that_starts_offline_still_finds_the_best(seed, play, clock):
+    picker = Picker([n / 100 for n in range(1, 9)], clock=clock, seed=seed)
+    play(picker, 30, lambda peer: None)
+    assert play(picker, 600, lambda peer: peer)[0.01] > 350
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_dead_peers_do_not_stop_a_small_pool_from_being_explored(seed, play, clock):
+    picker = Picker(range(1, 21), clock=clock, seed=seed)
+    assert len(play(picker, 500, lambda peer: peer / 100 if peer % 2 else None)) == 20
+
+
+def test_rare_stalls_count_in_full(play, clock):
+    rng = random.Random(1)
+
+    def latency_of(peer):
+        return 0.04 if peer == "steady" else 2 if rng.random() < 0.05 else 0.005
+
+    play(both := Picker(["steady", "stalling"], clock=clock, seed=1), 1000, latency_of)
+    assert play(both, 1000, latency_of)["stalling"] < 100
+    play(alone := Picker(["stalling"], clock=clock), 5000, latency_of)
+    assert alone.regret().best_ordering_cost == pytest.approx(alone.regret().cost, rel=0.15)
+
+
+def test_the_least_lossy_peer_is_not_shunned_after_each_loss(play, clock):
+    rng, picker = random.Random(1), Picker([0.05, 0.3], clock=clock, seed=1)
+    assert play(picker, 3000, lambda loss: None if rng.random() < loss else 0.01)[0.3] < 200
+
+
+def test_time_alone_brings_the_best_peer_back_after_a_short_outage(play, clock):
+    picker = Picker(["a", "b"], clock=clock, seed=1)
+    play(picker, 100, {"a": 0.01, "b": 0.02}.get)
+    play(picker, 10, {"a": None, "b": 0.02}.get)
+    clock.now += 10
+    assert play(picker, 20, {"a": 0.01, "b": 0.02}.get)["a"] >= 10
+
+
+def test_a_cold_burst_is_spread_evenly():
+    picker = Picker(range(300), seed=1)
+    leases = [picker.pick() for _ in range(900)]
+    assert set(Counter(lease.peer for lease in leases).values()) == {3}
