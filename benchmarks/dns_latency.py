@@ -157,7 +157,7 @@ def row(case, name, waits, received):
 @click.command(help=__doc__)
 @click.argument("cases", nargs=-1, type=click.Choice(list(CASES)))
 @click.option("--rate", default=100.0, help="Queries a second.")
-@click.option("--seconds", default=30.0)
+@click.option("--seconds", default=20.0)
 @click.option("--seed", default=0)
 @click.option("--only", multiple=True, type=click.Choice(CONTESTANTS))
 @click.option("--together", is_flag=True, help="Run the cases side by side too: for low rates.")

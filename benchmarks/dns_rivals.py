@@ -45,7 +45,7 @@ def _recipe(name, address, upstreams):
     if name == "dnsdist":
         lines = [f'setLocal("{address}:53")', 'setSecurityPollSuffix("")']
         lines += ['getPool(""):setCache(newPacketCache(10000))']
-        lines += [f'newServer({{address="{u}:53"}})' for u in upstreams]
+        lines += [f'newServer({{address="{u}:53", mustResolve=true}})' for u in upstreams]
         return ["dnsdist", "--supervised", "--disable-syslog", "-C"], lines
     if name == "dnsmasq":
         lines = [f"listen-address={address}", "bind-interfaces", "no-resolv", "no-hosts"]

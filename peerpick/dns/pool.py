@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Collection, Mapping
+from math import inf
 
 from peerpick.dns import wire
 from peerpick.dns.inquiry import Bogus, Check, Declined, Inquiry, is_bogus
@@ -17,8 +18,8 @@ from peerpick.picker import Picker
 
 # Retrying an upstream takes one small packet, so even a long outage is looked at often.
 _BACKOFF = Backoff(first=0.25, longest=1.5)
-# Whoever pays for whole duplicates would rather not wait to learn that an upstream is back.
-_EAGER_BACKOFF = Backoff(first=0.05, longest=0.1)
+# Whoever asks every upstream means the failing ones too.
+_NO_BACKOFF = Backoff(first=0.001, longest=0.001)
 _MOST_ATTEMPTS = 8
 # The least that RFC 9520, section 3.2, allows: any longer would delay recovery from an outage.
 _KEEP_FAILURES = 1
@@ -35,7 +36,7 @@ class UpstreamPool:
             seed=settings.seed,
             clock=settings.clock,
             extra=settings.extra,
-            backoff=_BACKOFF if settings.extra < 1 else _EAGER_BACKOFF,
+            backoff=_NO_BACKOFF if settings.extra == inf else _BACKOFF,
         )
         self._settings = settings
         self._opener = opener

@@ -1,0 +1,29 @@
+import re
+from pathlib import Path
+
+from peerpick.dns import Forwarder
+from peerpick.dns.metrics import ForwarderCollector
+from peerpick.dns.settings import Options
+from simnet.http import HttpServer
+from tests.dns.helpers import serving
+
+PAGE = (Path(__file__).parents[2] / "docs/dns.md").read_text("utf-8")
+
+
+async def test_the_examples_run(capsys):
+    defined = {}
+    for block in re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL):
+        exec(block, defined)
+    async with serving() as upstream, serving(server=HttpServer) as site:
+        await defined["show"]([upstream.url], f"http://localhost:{site.port}/")
+        await defined["forward"]([upstream.url], ["127.0.0.1:1"])
+    printed = capsys.readouterr().out
+    assert printed.startswith(f"2001:db8::1 from {upstream.url}\nno such name\n200\nlistening on")
+    assert printed.endswith("dns/corp.example ['127.0.0.1:1']\n")
+
+
+def test_every_metric_and_option_is_listed():
+    families = ForwarderCollector(Forwarder(["127.0.0.1:1"])).collect()
+    exported = {sample.name for family in families for sample in family.samples}
+    assert set(re.findall(r"`(peerpick_dns_\w+)`", PAGE)) == exported
+    assert all(f"`{option}`" in PAGE for option in Options.__annotations__)
