@@ -1,7 +1,7 @@
 """Pick the best download host or DNS resolver among those reachable now."""
 
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from peerpick import policies
 from peerpick.errors import (
@@ -24,6 +24,9 @@ from peerpick.ranking import Standing
 from peerpick.regret.live import Regret
 from peerpick.roster import State
 
+if TYPE_CHECKING:
+    from peerpick.http import download
+
 __all__ = [
     "AllPeersFailed",
     "Backoff",
@@ -42,6 +45,7 @@ __all__ = [
     "Standing",
     "State",
     "Suspect",
+    "download",
     "policies",
 ]
 

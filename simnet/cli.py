@@ -13,10 +13,10 @@ import click
 from rich.console import Console
 
 from peerpick.agent import ConfigError, read_config
-from peerpick.cli.common import one_line, parse_address, until_stopped
+from peerpick.cli.common import one_line, until_stopped
 from peerpick.extras import MissingExtra, require
-from peerpick.text import redact, table
-from simnet import trace
+from peerpick.text import parse_address, redact, table
+from simnet import options, trace
 from simnet.comparing import compare
 from simnet.demo import PLAYERS, play_live
 from simnet.dns import serve_dns
@@ -34,8 +34,6 @@ from simnet.world import build
 
 _USUAL_PLAYERS = ("adaptive", "adaptive+race", "auer", "exp4-ix", "dnsdist", "peak-ewma", "random")
 
-_seed = click.option("--seed", type=click.IntRange(min=0), default=0, help="The first seed.")
-_json = click.option("--json", "as_json", is_flag=True, help="Print JSON, with times in seconds.")
 _metrics = click.option(
     "--metrics",
     type=parse_address,
@@ -52,14 +50,12 @@ _plot = click.option(
 
 def _comparison_options(command: Callable[..., None]) -> Callable[..., None]:
     for option in (
-        click.option("--cluster", metavar="ADDRESS", help="Run on this Dask scheduler."),
-        click.option(
-            "--jobs", type=click.IntRange(min=1), help="Processes; by default one a core."
-        ),
+        options.cluster,
+        options.jobs,
         _plot,
-        _json,
+        options.as_json,
         click.option("--seeds", type=click.IntRange(1, 1000), default=5, help="How many seeds."),
-        _seed,
+        options.seed,
         click.option(
             "--policy",
             "policies",
@@ -92,10 +88,10 @@ def scenarios() -> None:
 @click.option("--hosts", type=click.IntRange(2, MOST_HOSTS), help="Resize to this many hosts.")
 @click.option("--requests", type=click.IntRange(1, MOST_REQUESTS), help="Requests in each run.")
 @_comparison_options
-def run(scenario: str, hosts: int | None, requests: int | None, **options: Any) -> None:
+def run(scenario: str, hosts: int | None, requests: int | None, **settings: Any) -> None:
     """Compare policies in virtual time, on a built-in SCENARIO or a TOML file."""
     with one_line(ScenarioError, exit_code=2):
-        _compare(load(scenario).resized(hosts=hosts, requests=requests), **options)
+        _compare(load(scenario).resized(hosts=hosts, requests=requests), **settings)
 
 
 @main.command()
@@ -103,10 +99,10 @@ def run(scenario: str, hosts: int | None, requests: int | None, **options: Any) 
 @click.option("--timeout", default=5.0, show_default=True, help="Seconds that a failure costs.")
 @click.option("--announce", is_flag=True, help="Tell the picker who is unreachable.")
 @_comparison_options
-def replay(path: str, timeout: float, announce: bool, **options: Any) -> None:
+def replay(path: str, timeout: float, announce: bool, **settings: Any) -> None:
     """Compare policies on a measured trace of time,peer,latency_ms or bytes_per_s."""
     with one_line(ValueError, exit_code=2):
-        _compare(trace.read(path, timeout, announce), **options)
+        _compare(trace.read(path, timeout, announce), **settings)
 
 
 def _compare(
@@ -144,7 +140,7 @@ def _draw(comparison: Comparison, path: Path | None) -> None:
 
 @main.command()
 @click.argument("scenario")
-@_seed
+@options.seed
 @click.option("--address", default="127.0.0.1", show_default=True, help="Where to listen.")
 @click.option("--port", type=click.IntRange(1, 65535), help="The first of consecutive ports.")
 @click.option("--dns", is_flag=True, help="Serve DNS in place of HTTP.")
@@ -179,7 +175,7 @@ def serve(
 @main.command()
 @click.argument("config", metavar="AGENT.toml")
 @click.option("--scenario", default="monitor", show_default=True, help="What the hosts do.")
-@_seed
+@options.seed
 @_metrics
 def exercise(config: str, scenario: str, seed: int, metrics: tuple[str, int]) -> None:
     """Play the loopback hosts that an agent's file lists, and send requests through the agent.
@@ -196,7 +192,7 @@ def exercise(config: str, scenario: str, seed: int, metrics: tuple[str, int]) ->
 
 @main.command()
 @click.option("--scenario", default="demo", help="Another scenario to play, in real time.")
-@_seed
+@options.seed
 @_metrics
 @_plot
 def demo(scenario: str, seed: int, metrics: tuple[str, int], plot: Path | None) -> None:

@@ -11,14 +11,13 @@ from peerpick.cli.common import one_line
 from peerpick.extras import MissingExtra
 from peerpick.market import MECHANISMS
 from peerpick.text import redact, table
+from simnet import options
 from simnet.executors import executor_for
 from simnet.metered import Purchase, spend_budget, trade_in
 from simnet.players import player_for
 from simnet.scenario import MOST_REQUESTS, load
 
 _USUAL_PLAYERS = ("adaptive", "ucb-mb", "exp3-mb", "exp3-pmb", "random")
-
-_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
 @click.command("budget")
@@ -33,9 +32,9 @@ _json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 )
 @click.option("--policy", "policies", multiple=True, metavar="NAME", help="Repeat to compare.")
 @click.option("--seeds", type=click.IntRange(1, 1000), default=3, help="How many seeds.")
-@_json
-@click.option("--jobs", type=click.IntRange(min=1), help="Processes; by default one a core.")
-@click.option("--cluster", metavar="ADDRESS", help="Run on this Dask scheduler.")
+@options.as_json
+@options.jobs
+@options.cluster
 def budget_command(
     scenario: str,
     k: int,
@@ -80,8 +79,8 @@ def _means(purchases: list[Purchase]) -> list[str]:
     help="By default, each in turn.",
 )
 @click.option("--rounds", type=click.IntRange(1, MOST_REQUESTS), help="In place of its requests.")
-@click.option("--seed", type=click.IntRange(min=0), default=0)
-@_json
+@options.seed
+@options.as_json
 def market_command(
     scenario: str, mechanisms: tuple[str, ...], rounds: int | None, seed: int, as_json: bool
 ) -> None:

@@ -9,6 +9,7 @@ import click
 from peerpick.cli.common import one_line
 from peerpick.extras import MissingExtra, require
 from peerpick.text import table
+from simnet import options
 from simnet.executors import executor_for
 from simnet.theory.claims import ADVERSARIES, CLAIMS
 from simnet.theory.plots import plot_adversaries, plot_rates
@@ -36,8 +37,8 @@ _ADVERSARY_SHORTENING = 8
     help="The folder to draw in. By default this one, except with --json.",
 )
 @click.option("--json", "as_json", is_flag=True, help="Print every run's regret as JSON.")
-@click.option("--jobs", type=click.IntRange(min=1), help="Processes; by default one a core.")
-@click.option("--cluster", metavar="ADDRESS", help="Run on this Dask scheduler.")
+@options.jobs
+@options.cluster
 def theory(
     names: tuple[str, ...],
     horizon: int,
