@@ -192,19 +192,24 @@ class Attempts(Generic[P, T]):
 
     async def _attempt(self, lease: Lease[P]) -> Blame | None:
         """Run one attempt to its end, and return who is to blame if it gave no usable answer."""
-        timers, seconds = self._timers, self._terms.timeout or self._pool.estimates.timeout
+        terms, timers, limit = self._terms, self._timers, None
+        seconds = terms.timeout or self._pool.estimates.timeout
         try:
-            async with asyncio.timeout(None) as limit:
-                timers.add(limit, seconds, partial(expire, limit))
-                timers.wind()
-                try:
-                    result = await self._fetch(lease.peer)
-                finally:
-                    timers.drop(limit)
+            if terms.deadline is not None and seconds > terms.deadline:
+                timers.wind()  # The deadline comes first, so a timeout would only cost time.
+                result = await self._fetch(lease.peer)
+            else:
+                async with asyncio.timeout(None) as limit:
+                    timers.add(limit, seconds, partial(expire, limit))
+                    timers.wind()
+                    try:
+                        result = await self._fetch(lease.peer)
+                    finally:
+                        timers.drop(limit)
         except BaseException as error:
             if self._scope.expired() and not isinstance(error, Exception):
                 self._errors[lease.peer] = TimeoutError("cut short by the deadline")
-            if isinstance(error, TimeoutError) and limit.expired():
+            if isinstance(error, TimeoutError) and limit is not None and limit.expired():
                 lease.classify = None  # Our own timeout is not the caller's to excuse.
             blame = lease.settle_error(error)
             if blame is Blame.CALLER:
@@ -273,7 +278,8 @@ class Attempts(Generic[P, T]):
     def _back_up(self, lead: Lease[P]) -> None:
         allowance = self._pool.estimates.duplicates
         copies = allowance.share
-        if allowance.tokens >= 1 + _SPARE and self._duplicate(_SPARE, scout=True):
+        worth_asking = allowance.tokens >= 1 + _SPARE and self._pool.policy.may_scout()
+        if worth_asking and self._duplicate(_SPARE, scout=True):
             copies -= 1
         # An allowance of a whole duplicate per request, or more, is spent without waiting.
         while copies >= 1 and self._duplicate(_SPARE):

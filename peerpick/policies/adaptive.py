@@ -38,6 +38,9 @@ class Adaptive(Policy):
     def lead(self, awake: Awake) -> Choice:
         return self._rule.lead(awake)
 
+    def may_scout(self) -> bool:
+        return self._rule.may_scout()
+
     def scout(self, awake: Awake) -> Choice | None:
         return self._rule.scout(awake)
 

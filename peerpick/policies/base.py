@@ -29,7 +29,7 @@ class Choice:
 class Policy:
     """Subclass this, and write `choose_one` or, to weigh several peers jointly, `choose`.
 
-    Every method runs under the picker's lock: be quick, and do not call the picker.
+    Its methods run under the picker's lock: be quick, and do not call the picker.
     """
 
     full_feedback = False
@@ -111,6 +111,10 @@ class Policy:
         return choice
 
     _passed_over: Choice | None = None
+
+    def may_scout(self) -> bool:
+        """False if `scout` would choose nobody. It is asked outside the lock, to save taking it."""
+        return True
 
     def scout(self, awake: Awake) -> Choice | None:
         """Choose a peer to try beside the lead, if any: the one that `lead` passed over."""

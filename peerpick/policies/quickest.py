@@ -99,7 +99,8 @@ class Quickest(Policy):
         pool, size = self.pool, self.pool.request_size
         if pool.picks >= self._review_at:
             self._review()
-        unhedged = pool.timeout * max(0.0, 1 - pool.duplicates.tokens / _SHORT) ** 2
+        shortfall = 1 - pool.duplicates.tokens / _SHORT
+        unhedged = pool.timeout * shortfall * shortfall if shortfall > 0 else 0.0
         best, lowest = None, inf
         for record in self._foremost(awake):
             if size is None and self._index[record] >= lowest:
@@ -116,10 +117,11 @@ class Quickest(Policy):
             best = self._untried.take(awake) or best
         return self._send(best)
 
+    def may_scout(self) -> bool:
+        return self.pool.picks >= self._scout_at
+
     def scout(self, awake: Awake) -> Choice | None:
         pool, size = self.pool, self.pool.request_size
-        if pool.picks < self._scout_at:
-            return None
         idle = [record for record in self._foremost(awake) if not record.in_flight]
         eagerness = _EAGER if pool.duplicates.tokens > _PLENTY else 1.0
         outlook = Outlook(pool, on_duplicates=True, eagerness=eagerness)
