@@ -65,7 +65,7 @@ class Resolver:
         self._search = [parse_domain(domain) for domain in domains]
         self._ndots = found.ndots if ndots is None else non_negative("ndots", ndots)
         upstreams = found.upstreams if upstreams is None else upstreams
-        routing = Routing.parse(upstreams, routes or {}, domains)
+        routing = Routing.parse(upstreams, routes or {}, (*domains, *found.search))
         self._lookups = Lookups(routing, Settings(**options), check=check)
         self._slots = asyncio.Semaphore(_MOST_IN_FLIGHT)
         self._closed = False
@@ -122,8 +122,7 @@ class Resolver:
             question = name.to_digestable() + pack("!HH", rdtype, rdclass)
             query = Query(question, wire.RD | wire.AD, wire.DO if dnssec else 0, udp_size=0)
             if (found := self._lookups.cache.get(query.key)) is None:
-                reply, spent = await self._look_up(query, lifetime, spent)
-                found = reply, 0
+                found, spent = await self._look_up(query, lifetime, spent)
             reply, age = found
             if not reply.usable:
                 raise error_from(query, reply, spent)
@@ -155,12 +154,19 @@ class Resolver:
 
     async def _look_up(
         self, query: Query, lifetime: float | None, spent: float
-    ) -> tuple[Reply, float]:
-        """The reply, and the seconds spent on it and before it. Waiting for a turn is free."""
+    ) -> tuple[tuple[Reply, int], float]:
+        """The reply with its age, and the seconds spent on it and before it."""
         loop = asyncio.get_running_loop()
         self._loop = self._loop or loop
         if loop is not self._loop:
             raise RuntimeError("a resolver belongs to the event loop that first used it")
+        started = loop.time()
+        if not (self._slots.locked() or self._closed):
+            await self._slots.acquire()
+        elif found := await self._wait_for_turn(query, lifetime and lifetime - spent):
+            return found, spent + loop.time() - started
+        elif lifetime is None:
+            started = loop.time()  # The wait is free, or the end of a long batch would time out.
         reply: asyncio.Future[Reply] = loop.create_future()
 
         def deliver(result: Reply | None) -> None:
@@ -168,21 +174,30 @@ class Resolver:
                 reply.set_result(result or failure({}))
 
         def finish(result: Reply) -> None:
-            self._slots.release()
+            if not merged:
+                self._slots.release()
             deliver(result)
 
-        await self._slots.acquire()
-        if self._closed:
-            self._slots.release()
-            return failure({}), spent
-        started = loop.time()
         own = self._lookups.settings.lookup_seconds
         # The lookup may be shared, so a caller in a hurry leaves it running.
-        self._lookups.submit(query, finish, max(own, lifetime or 0))
+        if merged := self._lookups.submit(query, finish, max(own, lifetime or 0)):
+            self._slots.release()
         if lifetime is None and not spent:
-            return await reply, loop.time() - started
-        timer = loop.call_later((lifetime or own) - spent, deliver, None)
+            return (await reply, 0), loop.time() - started
+        timer = loop.call_at(started + (lifetime or own) - spent, deliver, None)
         try:
-            return await reply, spent + loop.time() - started
+            return (await reply, 0), spent + loop.time() - started
         finally:
             timer.cancel()
+
+    async def _wait_for_turn(self, query: Query, seconds: float | None) -> tuple[Reply, int] | None:
+        """Take a slot, or else return the reply that has made one needless."""
+        try:
+            async with asyncio.timeout(seconds):
+                await self._slots.acquire()
+        except TimeoutError:
+            return failure({}), 0
+        found = (failure({}), 0) if self._closed else self._lookups.cache.get(query.key)
+        if found:
+            self._slots.release()
+        return found

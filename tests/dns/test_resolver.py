@@ -152,6 +152,40 @@ async def test_more_lookups_than_sockets_wait_their_turn():
         assert all(await asyncio.gather(*map(resolver.resolve, names)))
 
 
+async def test_callers_who_share_a_lookup_take_one_turn_between_them():
+    async with resolving(timeout=30) as (resolver, upstream):
+        stuck = [asyncio.create_task(resolver.resolve("silent.test")) for _ in range(150)]
+        async with asyncio.timeout(20):
+            assert all(await asyncio.gather(*(resolver.resolve("a.test") for _ in range(300))))
+    await asyncio.gather(*stuck, return_exceptions=True)
+    assert [label(query) for query in upstream.queries].count("a") == 1
+
+
+async def test_a_callers_own_lifetime_bounds_its_wait_for_a_turn(monkeypatch):
+    monkeypatch.setattr("peerpick.dns.resolver._MOST_IN_FLIGHT", 1)
+    async with resolving(timeout=30) as (resolver, _), asyncio.timeout(20):
+        for name in ("silent.test", "a.test"):
+            with pytest.raises(dns.resolver.LifetimeTimeout):
+                await resolver.resolve(name, lifetime=0.01)
+
+
+async def test_a_caller_who_waited_for_a_turn_takes_what_was_cached_meanwhile(monkeypatch):
+    monkeypatch.setattr("peerpick.dns.resolver._MOST_IN_FLIGHT", 1)
+    async with resolving(timeout=30) as (resolver, upstream):
+        await asyncio.gather(*map(resolver.resolve, "abab"))
+    assert [label(query) for query in upstream.queries] == ["a", "b"]
+
+
+async def test_the_systems_search_domains_stay_private_under_another_search_list(resolv_conf):
+    resolv_conf.write_text("search office.example\n")
+    async with serving(says(rcode="REFUSED")) as inside, serving() as outside:
+        upstreams = [inside.url, f"public:{outside.url}"]
+        async with Resolver(upstreams, search=[], resolv_conf=resolv_conf) as resolver:
+            with pytest.raises(dns.resolver.NoNameservers):
+                await resolver.resolve("wiki.office.example")
+    assert not outside.queries
+
+
 async def test_closing_fails_every_waiting_lookup_and_leaves_nothing_running():
     async with resolving(timeout=30, lifetime=30) as (resolver, upstream):
         lookups = [asyncio.create_task(resolver.resolve(f"silent.{n}.test")) for n in range(150)]
