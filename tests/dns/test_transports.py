@@ -3,8 +3,9 @@
 import asyncio
 import socket
 import ssl
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing
 from itertools import pairwise
+from types import SimpleNamespace
 
 import dns.message
 import pytest
@@ -12,8 +13,10 @@ from aiohttp import web
 from dns.resolver import LifetimeTimeout, NoNameservers
 
 from peerpick.dns import Resolver
-from peerpick.dns.transports import receiver, udp
+from peerpick.dns.settings import Settings
+from peerpick.dns.transports import receiver, stream, udp
 from peerpick.dns.transports.udp import socket_address
+from peerpick.dns.upstream import parse_upstream
 from simnet.http import HttpServer
 from tests.dns.helpers import label, respond, serving, until
 
@@ -178,6 +181,34 @@ async def test_an_attempt_that_is_cut_short_does_not_cost_the_connection(scheme,
         assert upstream.connections == 1
 
 
+async def test_a_burst_is_answered_by_a_server_that_takes_one_query_per_connection():
+    async def answer_once(reader, writer):
+        with closing(writer):
+            query = dns.message.from_wire(await stream.read_frame(reader))
+            writer.write(respond(query).to_wire(prepend_length=True))
+
+    async with await asyncio.start_server(answer_once, "127.0.0.1", 0) as server:
+        port = server.sockets[0].getsockname()[1]
+        async with Resolver([f"tcp://127.0.0.1:{port}"], timeout=30) as resolver:
+            assert all(await asyncio.gather(*map(resolver.resolve, "abcdefgh")))
+
+
+async def test_the_id_of_a_query_that_was_cut_short_is_not_reused_on_its_connection(monkeypatch):
+    draws = iter([b"\0\1", b"\0\2", b"\0\2", b"\0\3"])
+    monkeypatch.setattr(stream, "os", SimpleNamespace(urandom=lambda _: next(draws)))
+    async with serving() as upstream:
+        transport = stream.Stream(parse_upstream(f"tcp://{upstream.url}"), Settings(timeout=30))
+        usual, silent = (dns.message.make_query(name, "A").to_wire() for name in ("a", "silent"))
+        await transport.exchange(usual)
+        loser = asyncio.create_task(transport.exchange(silent))
+        await until(lambda: len(upstream.queries) == 2)
+        loser.cancel()
+        await asyncio.wait([loser])
+        await transport.exchange(usual)
+        await transport.close()
+    assert [query.id for query in upstream.queries] == [1, 2, 3]
+
+
 async def test_a_connection_that_goes_silent_is_given_up(pki):
     async with connected("tcp", pki, timeout=0.2) as (resolver, upstream):
         await upstream.network.silence("host")
@@ -191,8 +222,9 @@ async def test_a_connection_that_goes_silent_is_given_up(pki):
 
 @pytest.mark.parametrize("scheme", ["tls", "https"])
 async def test_certificates_are_verified(scheme, pki):
-    async with connected(scheme, pki, name="#dns.test") as (resolver, _):
-        assert await resolver.resolve("a.test.")
+    for name in ("#dns.test", "#dns.test."):
+        async with connected(scheme, pki, name=name) as (resolver, _):
+            assert await resolver.resolve("a.test.")
     for options in ({"name": "#other.test"}, {"trust": ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)}):
         async with connected(scheme, pki, **options) as (resolver, upstream):
             with pytest.raises(NoNameservers, match="CERTIFICATE_VERIFY_FAILED"):

@@ -67,7 +67,7 @@ class Https:
             self._url,
             data=message,
             headers=self._headers,
-            server_hostname=self._upstream.tls_name or None,
+            server_hostname=self._upstream.tls_name.removesuffix(".") or None,
             allow_redirects=False,  # A redirect could lead anywhere, plain HTTP included.
         ) as response:
             if response.status // 100 != 2:

@@ -14,6 +14,7 @@ from peerpick.errors import Suspect
 _IDLE_SECONDS = {True: 60.0, False: 10.0}
 _MOST_SENDS = 3  # RFC 9520, section 3.1
 _MOST_WAITING = 1 << 15  # Half of all IDs, so that a free one is quickly drawn.
+_MOST_ABANDONED = 1 << 14
 
 
 async def read_frame(reader: asyncio.StreamReader) -> bytes:
@@ -28,7 +29,7 @@ class Stream:
         self._background = Background()
 
     async def exchange(self, message: bytes) -> tuple[bytes, int]:
-        for _ in range(_MOST_SENDS):
+        for _ in range(_MOST_SENDS - 1):
             connection = self._connection
             if connection is None or connection.error is not None:
                 # In a task of its own, so that a lost race does not waste the handshake.
@@ -39,10 +40,22 @@ class Stream:
             # A server may close a connection that has served at any time (RFC 7766, 6.2.4).
             if not connection.served:
                 raise ConnectionError(connection.error)
-        raise Suspect("the connection was closed each time that this query was sent")
+        return await self._exchange_alone(message), 0
 
     async def close(self) -> None:
         await self._background.stop()
+
+    async def _exchange_alone(self, message: bytes) -> bytes:
+        """Some servers answer only the first query on each connection."""
+        connection = _Connection(self._upstream, self._settings)
+        running = self._background.start(connection.run())
+        try:
+            reply = await connection.ask(message)
+        finally:
+            running.cancel()
+        if reply is None:
+            raise Suspect("the connection was closed each time that this query was sent")
+        return reply
 
 
 class _Connection:
@@ -51,6 +64,8 @@ class _Connection:
         self._settings = settings
         self._loop = asyncio.get_running_loop()
         self._waiting: dict[bytes, tuple[bytes, asyncio.Future[bytes | None]]] = {}
+        self._abandoned: set[bytes] = set()
+        """IDs that the server may yet reply to, which are not to be reused (RFC 7766, 6.2.1)."""
         self._writer: asyncio.StreamWriter | None = None
         self._limit = asyncio.timeout(settings.timeout)
         self._idle = False
@@ -62,7 +77,7 @@ class _Connection:
         """None if the connection ends first."""
         if len(self._waiting) >= _MOST_WAITING:
             raise ConnectionError("too many queries are waiting on one connection")
-        while (ident := os.urandom(2)) in self._waiting:
+        while (ident := os.urandom(2)) in self._waiting or ident in self._abandoned:
             pass
         message = ident + message[2:]
         reply: asyncio.Future[bytes | None] = self._loop.create_future()
@@ -75,9 +90,15 @@ class _Connection:
             return await reply
         finally:
             del self._waiting[ident]
+            if reply.cancelled():
+                if len(self._abandoned) >= _MOST_ABANDONED:
+                    self._abandoned.clear()  # So many are not late, but lost.
+                self._abandoned.add(ident)
 
     async def run(self) -> None:
         upstream = self._upstream
+        # A certificate spells a name without its final dot.
+        name = (upstream.tls_name or upstream.host).removesuffix(".")
         error = "the connection was closed"
         try:
             async with self._limit:
@@ -85,7 +106,7 @@ class _Connection:
                     upstream.host,
                     upstream.port,
                     ssl=self._settings.tls_context if upstream.encrypted else None,
-                    server_hostname=upstream.tls_name or None,
+                    server_hostname=name if upstream.encrypted else None,
                 )
                 self._writer.write(b"".join(framed(sent) for sent, _ in self._waiting.values()))
                 self._set_limit(idle=not self._waiting)
@@ -110,6 +131,8 @@ class _Connection:
             sent, reply = waiting
             if not reply.done() and matches(message, sent):
                 reply.set_result(message)
+        else:
+            self._abandoned.discard(message[:2])
         self._set_limit(idle=all(reply.done() for _, reply in self._waiting.values()))
 
     def _set_limit(self, *, idle: bool) -> None:
