@@ -1,11 +1,14 @@
 """A query: as a client sends it, as the cache knows it, and as an upstream is asked it."""
 
+import re
+
 from peerpick.dns import wire
 from peerpick.dns.wire import AD, CD, HEADER, OPCODE, QR, RD, Malformed, Z
 
 LARGEST_QUERY = 4096
 _UDP_SIZES = 512, 4096
 _TRANSFERS = b"\x00\xfb", b"\x00\xfc"  # IXFR and AXFR, which take many messages to answer
+_OPT = re.compile(rb"\x00\x00\x29.{8}", re.DOTALL)  # as it looks in a message that cannot be walked
 
 
 class Query:
@@ -80,6 +83,9 @@ def parse_query(message: bytes) -> Query:
             rcode = wire.BADVERS
     except Malformed:
         rcode = wire.NOTIMP if flags & OPCODE else wire.FORMERR
+        # Without an OPT record, the error would say that we lack EDNS (RFC 6891, section 7).
+        if additionals and _OPT.search(message, HEADER.size + len(question)):
+            udp_size = _UDP_SIZES[0]
 
     if rcode:
         opt = b"" if udp_size is None else wire.opt_record(edns & wire.DO, rcode=rcode)

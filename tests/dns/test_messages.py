@@ -185,6 +185,17 @@ def test_unsupported_queries_get_the_error_that_the_rfcs_name():
         assert rcode(refusal(message)) == "FORMERR"
 
 
+@pytest.mark.parametrize("edns", [-1, 0])
+def test_an_error_has_edns_if_the_query_had_however_malformed(edns):
+    none, two = make(use_edns=edns), make(use_edns=edns)
+    none.question, two.question = [], two.question * 2
+    plain = make(use_edns=edns).to_wire()
+    for message in (none.to_wire(), two.to_wire(), plain + bytes(5000)):
+        assert (rcode(refusal(message)), refusal(message).edns) == ("FORMERR", edns)
+    if edns == 0:
+        assert refusal(plain[:-1] + b"\4").edns == 0  # The OPT record's data is missing.
+
+
 names = st.lists(st.sampled_from(["a", "www", "B" * 40]), max_size=3).map(
     lambda labels: ".".join([*labels, "test."])
 )
