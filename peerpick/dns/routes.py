@@ -6,17 +6,16 @@ from dataclasses import dataclass
 import dns.exception
 import dns.name
 
-from peerpick.dns.upstream import ConfigError, Upstream, parse_upstream
+from peerpick.dns.upstream import LOCAL_DOMAINS, ConfigError, Upstream, parse_upstream
 from peerpick.text import redact
 
 MOST_UPSTREAMS = 64
 MOST_ROUTES = 1000
 
 ROOT = b"\0"
-# Suffixes that mean nothing on the public internet, and the reverse zones of private addresses.
+# The local domains, and the reverse zones of private addresses.
 _LOCAL_SUFFIXES = (
-    *("corp", "home", "home.arpa", "internal", "intranet", "lan", "local", "localdomain"),
-    *("localhost", "private"),
+    *LOCAL_DOMAINS,
     *(f"{zone}.in-addr.arpa" for zone in ("10", "127", "168.192", "254.169")),
     *(f"{second}.172.in-addr.arpa" for second in range(16, 32)),
     *(f"{second}.100.in-addr.arpa" for second in range(64, 128)),
@@ -63,7 +62,9 @@ class Routing:
 
 def parse_domain(text: str) -> dns.name.Name:
     try:
-        if any(character.isspace() or character in ",/:=@" for character in text):
+        # A slash marks a URL or a network, except in the reverse zone of part of a /24.
+        foreign = ",:=@" if text.lower().rstrip(".").endswith(".in-addr.arpa") else ",:=@/"
+        if any(character.isspace() or character in foreign for character in text):
             raise dns.exception.SyntaxError
         return dns.name.from_text(text)
     except (dns.exception.DNSException, UnicodeError):

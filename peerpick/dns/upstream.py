@@ -9,6 +9,12 @@ from peerpick.text import redact
 
 Address = IPv4Address | IPv6Address
 
+LOCAL_DOMAINS = (
+    *("corp", "home", "home.arpa", "internal", "intranet", "lan", "local", "localdomain"),
+    *("localhost", "private"),
+)
+"""They mean nothing on the public internet."""
+
 _PORTS = {"udp": 53, "tcp": 53, "tls": 853, "https": 443}
 _LONGEST = 2000
 _UPSTREAM = re.compile(
@@ -93,11 +99,15 @@ def _parse(text: str) -> Upstream:
     if name and not _HOST_NAME.fullmatch(name):
         raise ConfigError("what follows '#' must be the name on the certificate")
 
-    if parts["scope"]:
-        private = parts["scope"].lower() == "private"
-    else:
-        private = address is not None and any(address in network for network in _PRIVATE)
+    private = parts["scope"].lower() == "private" if parts["scope"] else _is_private(host)
     return Upstream(scheme, host, port, path, name, private)
+
+
+def _is_private(host: str) -> bool:
+    if address := as_address(host):
+        return any(address in network for network in _PRIVATE)
+    name = host.removesuffix(".")
+    return "." not in name or any(f".{name}".endswith(f".{domain}") for domain in LOCAL_DOMAINS)
 
 
 def split_address(text: str, default_port: int) -> tuple[str, int]:

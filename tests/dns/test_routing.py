@@ -91,3 +91,18 @@ async def test_a_prefix_overrides_what_the_address_suggests():
     async with faked(mixed(), [f"public:{INSIDE}", f"private:{OUTSIDE}"]) as dns:
         pools = {picker.name: picker.peers for picker in dns.lookups.router.pickers}
     assert pools == {"dns": [OUTSIDE], "dns:public": [INSIDE]}
+
+
+@pytest.mark.parametrize("host", ["localhost", "router", "ns.corp.internal", "ns.home.arpa."])
+async def test_an_upstream_with_a_plainly_private_name_is_private(host):
+    fakes = {host: Fake(0.3, says(INSIDE)), "dns.plan": Fake(0.001)}
+    async with faked(fakes, [f"tls://{name}" for name in fakes], extra=inf) as dns:
+        assert address_in(await dns.ask("wiki.test")) == INSIDE
+    assert not fakes["dns.plan"].queries
+
+
+@pytest.mark.parametrize("fault", [silence, closed_port])
+async def test_one_private_upstreams_refusal_does_not_speak_for_another_that_is_down(fault):
+    fakes = mixed(fault, says(rcode="NXDOMAIN")) | {"10.0.0.2": Fake(answer=says(rcode="REFUSED"))}
+    async with faked(fakes) as dns:
+        assert set(map(rcode, await dns.traffic("wiki", 60))) == {"SERVFAIL"}
