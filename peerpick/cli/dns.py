@@ -41,10 +41,12 @@ def _routes(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> di
 def _tls(_: click.Context, __: click.Parameter, path: str | None) -> SSLContext | None:
     import ssl
 
-    try:
-        return None if path is None else ssl.create_default_context(cafile=path)
-    except OSError:
-        raise click.BadParameter(f"{path!r} is not a readable file of PEM certificates") from None
+    if path is None:
+        return None
+    if path:  # Given an empty one, `ssl` would trust the system's authorities.
+        with suppress(OSError):
+            return ssl.create_default_context(cafile=path)
+    raise click.BadParameter(f"{path!r} is not a readable file of PEM certificates")
 
 
 def upstream_options(command: Callable[..., None]) -> Callable[..., None]:

@@ -5,7 +5,7 @@ import logging
 import os
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +14,7 @@ import dns.exception
 import dns.name
 import dns.resolver
 
+from peerpick.dns.routes import parse_domain
 from peerpick.dns.upstream import Address, ConfigError, as_address
 from peerpick.files import StrPath, read_bytes
 from peerpick.text import redact
@@ -69,19 +70,32 @@ def settings_for(upstreams: object | None, path: StrPath | None) -> ResolvConf:
 
 
 def _tidy(text: str, source: Path) -> Iterator[str]:
-    """dnspython would take a trailing comment for search domains, and stop at a bad address."""
+    """dnspython would take a trailing comment for search domains, and stop at a bad value."""
     for number, (keyword, *values) in _words(text):
-        if keyword.lower() != "nameserver":
-            yield " ".join([keyword, *values]).lower()
-            continue
-        for value in values:
-            if address := as_address(value):
-                yield f"nameserver {address}"
-            else:
-                # The C library skips it too, and the user may have no right to mend the file.
-                _log.warning(
-                    "%s, line %d: '%.80s' is not an IP address", source, number, redact(value)
-                )
+        place = f"{source}, line {number}"
+        match keyword.lower():
+            case "nameserver":
+                addresses = _valid(values, as_address, place, "an IP address")
+                yield from (f"nameserver {address}" for address in addresses)
+            case "search" | "domain":
+                domains = _valid(values, parse_domain, place, "a domain name")
+                yield " ".join([keyword, *domains]).lower()
+            case _:
+                yield " ".join([keyword, *values]).lower()
+
+
+def _valid(
+    values: list[str], parse: Callable[[str], object], place: str, what: str
+) -> Iterator[str]:
+    for value in values:
+        parsed = None
+        with suppress(ConfigError):
+            parsed = parse(value)
+        if parsed is not None:
+            yield str(parsed)
+        else:
+            # The C library carries on too, and the user may have no right to mend the file.
+            _log.warning("%s: '%.80s' is not %s", place, redact(value), what)
 
 
 class HostsFile:

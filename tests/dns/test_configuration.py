@@ -139,7 +139,6 @@ def test_resolv_conf_reads_the_same_however_it_was_saved(saved, resolv_conf):
         (None, "No such file"),
         (b"# nothing\n", "no 'nameserver' line"),
         (b"nameserver dns.test\n", "no 'nameserver' line"),
-        (b"nameserver ::1\nsearch a..test\n", "label is empty"),
         (CLEAN.encode("utf-16"), "save it as UTF-8"),
         (b"#" * (2 << 20), "limit of 1 MiB"),
     ],
@@ -169,3 +168,9 @@ def test_any_system_file_is_read_or_refused(resolv_conf, pieces):
         assert "::1" in Resolver().pickers[0].peers
     with suppress(ConfigError):
         HostsFile(resolv_conf).load()
+
+
+def test_a_search_domain_that_is_not_one_is_skipped_with_a_warning(resolv_conf, caplog):
+    resolv_conf.write_text("nameserver 127.0.0.2\nsearch a..test ok.test b.test,c.test\n")
+    assert list(map(str, Resolver().candidates("db"))) == ["db.ok.test.", "db."]
+    assert "line 2: 'a..test' is not a domain name" in caplog.text
