@@ -1,8 +1,10 @@
 """Checksum files: `HEX  name`, `ALGO (name) = HEX` or a bare digest, clear-signed or not."""
 
 import re
+from bisect import bisect_left
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import takewhile
 
 from peerpick.files import StrPath
@@ -19,7 +21,7 @@ _BY_LENGTH = {digits: algorithm for algorithm, digits in HEX_DIGITS.items()}
 _UNNAMED = ""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Checksums:
     source: str
     digests: Mapping[str, Digest]
@@ -31,10 +33,16 @@ class Checksums:
         for start in range(len(parts) + 1):
             if digest := self.digests.get("/".join(parts[start:])):
                 return digest
-        near = {digest for listed, digest in self.digests.items() if listed.endswith(f"/{name}")}
+        # Spelled backwards, the paths that end in /name sort together, as "0" follows "/".
+        first, last = (bisect_left(self._backwards, name[::-1] + mark) for mark in "/0")
+        near = {self.digests[listed[::-1]] for listed in self._backwards[first:last]}
         if len(near) != 1:
             raise InputError(f"{self.source} has {'several' if near else 'no'} hashes for {name}")
         return near.pop()
+
+    @cached_property
+    def _backwards(self) -> list[str]:
+        return sorted(name[::-1] for name in self.digests)
 
 
 def read_checksums(path: StrPath) -> Checksums:

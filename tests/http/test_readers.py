@@ -20,6 +20,7 @@ from peerpick.http import (
     read_mirrors,
     replies,
 )
+from peerpick.http.checksums import Checksums
 from peerpick.http.journal import Journal
 from peerpick.http.spans import Spans
 from peerpick.http.urls import origin, parse_url
@@ -318,3 +319,17 @@ def test_spans_behave_as_a_set_of_offsets(edits):
         (spans.add if adding else spans.remove)(start, end)
         model = model | offsets if adding else model - offsets
         assert {n for span in spans for n in range(*span)} == model
+
+
+def test_looking_up_names_listed_under_a_folder_reads_the_list_once():
+    class Counting(dict):
+        passes = 0
+
+        def __iter__(self):
+            self.passes += 1
+            return super().__iter__()
+
+    digests = Counting({f"pool/{n}": Digest("md5", f"{n:032x}") for n in range(200)})
+    sums = Checksums("sums", digests)
+    assert [sums.digest(str(n)) for n in range(200)] == list(digests.values())
+    assert digests.passes == 1
