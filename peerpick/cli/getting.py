@@ -76,7 +76,7 @@ class Order:
         if not self.sources:
             raise InputError("give URLs, or --metalink FILE, or --mirrors LIST with paths")
         if not self.mirrors:
-            return [File(target_for(self.sources, self.output).name, self.sources)]
+            return [File(self._target().name, self.sources)]
         if any(map(is_web, self.sources)):
             raise InputError("with --mirrors, give paths under the mirrors, not URLs")
         mirrors = http.read_mirrors(self.mirrors, _pairs(self.variables, "=", "--var NAME=VALUE"))
@@ -102,7 +102,11 @@ class Order:
             raise InputError("parts arrive out of order, so the output must be a file, not '-'")
         if self.metalink or self.mirrors:
             return files, Path(self.output or ".")
-        return files, target_for(self.sources, self.output).parent
+        return files, self._target().parent
+
+    def _target(self) -> Path:
+        hashed = self.sha256 is not None or bool(self.checksums)
+        return target_for(self.sources, self.output, hashed=hashed)
 
     def _options(self) -> Options:
         named = [] if self.mirrors else list(filter(is_web, self.sources))
@@ -152,7 +156,8 @@ def _price(text: str) -> float:
     try:
         return float(text)
     except ValueError:
-        raise InputError(f"a price must be a number such as 9e-11, not '{text}'") from None
+        # With the price left out, the text is the end of the URL's query, which may be a secret.
+        raise InputError("expected --price URL=PRICE, with a number such as 9e-11") from None
 
 
 def _authorities(path: str) -> ssl.SSLContext:

@@ -64,7 +64,7 @@ class Client:
                 response.close()
                 response, span = await self._ask(url, None, hashed), None
             async with response:
-                _check_status(response, redirected=url in self._targets)
+                _check_status(response, span, redirected=url in self._targets)
                 reply = _reply(response, span, hashed)
                 async with aclosing(reply.chunks):
                     yield reply
@@ -110,21 +110,23 @@ class Client:
             headers["Range"] = f"bytes={span[0]}-{'' if span[1] == ENDLESS else span[1] - 1}"
         try:
             proxy = proxy_for(target)
-        except (
-            InputError
-        ) as error:  # A redirect has led to a scheme whose proxy is not checked yet.
+        except InputError as error:  # A redirect has led to a scheme with another proxy.
             raise Unusable(str(error)) from None
         return await self._session.get(
             target.with_user(None), headers=headers, allow_redirects=False, proxy=proxy
         )
 
 
-def _check_status(response: aiohttp.ClientResponse, *, redirected: bool) -> None:
+def _check_status(response: aiohttp.ClientResponse, span: Span | None, *, redirected: bool) -> None:
     status = response.status
     if status in (200, 206):
+        if replies.transfer_coded(response.headers):
+            raise Unusable("it compresses the file, though asked not to")
         return
     # A signed target can expire even on its way here, and the next redirect brings a new one.
     expired = redirected and status in (400, 401, 403, 410)
+    if span and status in (400, 501) and not expired:
+        raise BadRange("it refuses ranges")
     if status >= 500 or replies.overloaded(status) or expired:
         raise replies.failure(response)
     raise (Miss if status in replies.MISSING else Unusable)(f"HTTP {status}")

@@ -92,7 +92,7 @@ async def download(
     """
     urls = [urls] if isinstance(urls, str) else list(urls)
     digests = [] if sha256 is None else [Digest("sha256", sha256.strip())]
-    target = target_for(urls, path)
+    target = target_for(urls, path, hashed=bool(digests))
     options.setdefault("trusted", list(filter(is_web, urls)))
     report = await download_all([File(target.name, urls, size, digests)], target.parent, **options)
     if error := report.files[0].error:
@@ -128,13 +128,19 @@ def name_in(urls: Sequence[str]) -> str:
     return parse_url(web[0]).name
 
 
-def target_for(urls: Sequence[str], path: StrPath | None) -> Path:
+def target_for(urls: Sequence[str], path: StrPath | None, *, hashed: bool) -> Path:
     """Where one file goes: at `path` or, if that is a folder, under its own name there."""
     name = name_in(urls)
     if path is not None and not (Path(path).is_dir() or str(path).endswith(("/", "\\"))):
         return Path(path)
     if not name or "/" in name:
         raise InputError("the URL does not end in a file name, so give a path to save it at")
+    others = {parse_url(url).name for url in urls if is_web(url)} - {name}
+    if others and not hashed:  # curl and wget would fetch each, but here one takes another's name.
+        raise InputError(
+            f"the URLs name different files, '{redact(name)}' and '{redact(min(others))}'; "
+            "if they are copies of one, give its hash or a path to save it at"
+        )
     return Path(path or ".") / File(name, ()).name
 
 

@@ -112,6 +112,7 @@ class Engine:
         for target, file in queue:
             self._scheduler.queued -= _weight(file)
             try:
+                _refuse_special(target)
                 if self._overwrite or not os.path.lexists(target):
                     result = await self._fetch(target, file)
                 else:
@@ -122,8 +123,6 @@ class Engine:
             self._results[target] = result
 
     async def _fetch(self, target: Path, file: File) -> Result:
-        if target.is_dir():
-            raise IsADirectoryError(0, "a folder of that name is in the way", str(target))
         with Partial(target) as partial, self._scheduled(target, file) as job:
             self._assemblies[job] = assembly = Assembly(job, partial)
             await assembly.complete(overwrite=self._overwrite)
@@ -192,6 +191,14 @@ class Engine:
         sizes = list((self._sizes | {job.target: job.size for job in scheduler.jobs}).values())
         total = None if None in sizes else sum(filter(None, sizes))
         return Report(results, tuple(hosts), done, total, now - self._started)
+
+
+def _refuse_special(target: Path) -> None:
+    """The final rename would put a plain file in the place of the likes of /dev/null."""
+    if target.is_dir():
+        raise IsADirectoryError(0, "a folder of that name is in the way", str(target))
+    if target.exists() and not target.is_file():
+        raise OSError(0, "it is a device, pipe or socket, and not a file", str(target))
 
 
 def _weight(file: File) -> int:

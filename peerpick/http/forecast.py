@@ -22,12 +22,12 @@ class Forecast:
         now: float,
         jobs: Collection[Job],
         transfers: Collection[Transfer],
-        hosts: Collection[Host],
         connections: int,
         queued: int,
     ) -> None:
         self.now = now
         self.free_connections = connections - len(transfers)
+        hosts = {source.host for job in jobs for source in job.sources.shortlist}
         self._usual_rate = fmean([h.rate for h in hosts if h.rate] or [_FIRST_RATE])
         self._usual_latency = fmean([h.latency for h in hosts if h.latency] or [_FIRST_LATENCY])
         self.missing = queued + sum(

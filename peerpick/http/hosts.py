@@ -84,6 +84,8 @@ class Source:
 
     url: URL
     host: Host
+    asked: bool = False
+    """Whether it has been sent a request since it joined the shortlist."""
     version: Version | None = None
     changes: int = 0
     """How often it has shown another version than before."""

@@ -14,6 +14,7 @@ from peerpick.http.errors import DownloadError
 from peerpick.http.files import File
 from peerpick.http.hosts import Source
 from peerpick.http.inquest import Inquest, Supplier
+from peerpick.http.lineup import Lineup
 from peerpick.http.replies import Version
 from peerpick.http.spans import ENDLESS, Span, Spans
 from peerpick.http.transfer import Kind, Transfer
@@ -26,7 +27,7 @@ class Job:
     def __init__(self, file: File, target: Path, sources: Iterable[Source]) -> None:
         self.file = file
         self.target = target
-        self.sources = list(sources)
+        self.sources = Lineup(sources)
         self.transfers: list[Transfer] = []
         self.version = Version(file.size) if file.pieces else None
         self.etags: dict[str, str] = {}
@@ -40,6 +41,7 @@ class Job:
         """Goes up whenever bytes that were held are given up without a hash having failed."""
         self.error: Exception | None = None
         self._voting_ends: float | None = None
+        self._voting = True
         self._adoptions = 0
         self._comparing = False
 
@@ -56,9 +58,10 @@ class Job:
         """Whether every byte is here and, with no hash to check, a host still has this version."""
         if self.missing or self.file.hashed:
             return not self.missing
-        confirmed = any(self.supplied) or any(map(self.agrees, self.sources))
+        confirmed = any(self.supplied) or any(map(self.agrees, self.sources.shortlist))
         # A reply that is still open may yet turn out to be longer than it promised.
-        return confirmed and not any(transfer.admitted for transfer in self.transfers)
+        still_open = any(transfer.admitted for transfer in self.transfers)
+        return confirmed and not still_open and not self.awaits_votes
 
     @property
     def divisible(self) -> bool:
@@ -68,11 +71,14 @@ class Job:
         return self.file.hashed or self.version.identified
 
     def usable(self) -> list[Source]:
-        return [source for source in self.sources if not source.dropped]
+        return [source for source in self.sources.shortlist if not source.dropped]
+
+    def may_supply(self, source: Source) -> bool:
+        """Whether it has this version, or has yet to show its own."""
+        return source.version is None or self.agrees(source)
 
     def candidates(self) -> list[Source]:
-        """The sources that have this version, or have yet to show theirs."""
-        found = [s for s in self.usable() if s.version is None or self.agrees(s)]
+        found = list(filter(self.may_supply, self.usable()))
         trusted = [source for source in found if not source.host.distrusted]
         return found if all(source.failing for source in trusted) else trusted
 
@@ -122,7 +128,7 @@ class Job:
         self._adopt(version)
         self.etags, self.supplied = etags, {None: held}
         self.missing = self.missing.without(held)
-        self._voting_ends = 0.0
+        self._voting, self._voting_ends = False, 0.0
 
     def compare_with(self, version: Version) -> None:
         """Fetch nothing, and only find out whether a host has this version."""
@@ -189,6 +195,7 @@ class Job:
 
     def elect(self, now: float, reporter: Transfer | None = None) -> None:
         """Change to another version, if that is better supported or this one is out of reach."""
+        self._voting = self._voting_ends is None or now < self._voting_ends
         rivals = [
             source.version
             for source in self.usable()
@@ -202,7 +209,7 @@ class Job:
             self._voting_ends = now + _VOTING_SECONDS
         best = max(rivals, key=self._merit)
         if self.version is not None:
-            outvoted = now < self._voting_ends and self._merit(best) > self._merit(self.version)
+            outvoted = self._voting and self._merit(best) > self._merit(self.version)
             if not outvoted and self._within_reach(now):
                 return
             if not outvoted and self._crawls(best) and self._within_reach(now, crawling=True):
@@ -227,6 +234,21 @@ class Job:
         self.start_over()
         for transfer in self.transfers:
             transfer.retire()
+
+    @property
+    def awaits_votes(self) -> bool:
+        """An error page or a stale stub is complete long before the real file's hosts answer.
+
+        Hosts that have been asked are waited for, and the rest once one has dissented.
+        """
+        if not (self._voting and self.version):
+            return False
+        usable, holders = self.usable(), len(self._holders(self.version))
+        contested = not all(map(self.may_supply, usable))
+        unheard = [s for s in usable if s.version is None and (s.asked or contested)]
+        # One silence may only mean that a host is further away than the first to answer.
+        expected = any(not s.failing or s.host.silences == 1 for s in unheard)
+        return expected and 2 * holders <= len(usable)
 
     def _holders(self, version: Version) -> list[Source]:
         return [s for s in self.usable() if s.version and self._alike(s.version, version)]

@@ -31,7 +31,8 @@ class Partial:
         self._published = False
 
     def __enter__(self) -> Self:
-        self.target.parent.mkdir(parents=True, exist_ok=True)
+        with suppress(FileExistsError):  # A file is in the way, which opening reports better.
+            self.target.parent.mkdir(parents=True, exist_ok=True)
         self._file = _open(self.path)
         if not _lock(self._file, self.path):
             self._file.close()

@@ -72,6 +72,11 @@ def encoding(headers: Mapping[str, str]) -> str:
     return headers.get("Content-Encoding", "").strip().lower().removeprefix("identity")
 
 
+def transfer_coded(headers: Mapping[str, str]) -> bool:
+    """Whether the body has a transfer coding that aiohttp leaves in place, without a word."""
+    return headers.get("Transfer-Encoding", "").strip().lower() not in ("", "chunked", "identity")
+
+
 def retry_after(status: int, headers: Mapping[str, str]) -> float | None:
     """The seconds for which the host asks to be left alone."""
     text = headers.get("Retry-After", "").strip()
@@ -109,6 +114,8 @@ def blame(error: Exception) -> Blame | None:
 
 def describe(error: BaseException) -> str:
     """A few words on what went wrong, free of credentials."""
+    if isinstance(error, aiohttp.ClientProxyConnectionError):
+        return f"the proxy could not be reached ({describe(error.os_error)})"
     if isinstance(error, aiohttp.ClientConnectorCertificateError):
         error = error.certificate_error
     elif isinstance(error, aiohttp.ClientConnectorError):

@@ -17,7 +17,7 @@ from peerpick.http.offers import Offer, Offers
 from peerpick.http.purse import Purse
 from peerpick.http.swaps import worth_swapping
 from peerpick.http.transfer import Transfer
-from peerpick.http.verdicts import BLOCK, dead_end, settle
+from peerpick.http.verdicts import BLOCK, can_help, dead_end, settle
 from peerpick.lease import Lease
 from peerpick.picker import Picker
 
@@ -28,6 +28,10 @@ _OUR_OWN_OUTAGE = 2.0
 # Longer than any pause that is waited for.
 _LONGEST_IDLE = 150.0
 _CRAWLING_RATE, _CRAWLING_SECONDS = 16e3, 3.0
+
+
+class _TakenBack(PeerFailed):
+    """We hung up before the timeout, to give another host the work."""
 
 
 class _Turn(IntEnum):
@@ -58,10 +62,14 @@ class Scheduler:
         for name in hosts:
             picker.add(name)
         self._remembered = {row.peer: row for row in picker.ranking()}
+        with picker.pool.lock:  # The ranking does not show a failure from a saved state.
+            records = picker.pool.roster.records
+            self._last_failed = {peer for peer in records if records[peer].health.failures}
         self.connections = connections
         self._timeout = timeout
         self._purse = purse
         self._busy_at: float | None = None
+        self._anyone_answered = False
 
     def host(self, name: str, now: float) -> Host:
         """A host starts from what the picker remembers of it."""
@@ -70,7 +78,7 @@ class Scheduler:
             if row := self._remembered.get(name):
                 if row.estimate:
                     host.rate, host.rated_at = BLOCK / row.estimate, now
-                if not row.state.awake or (row.failure_rate and not row.estimate):
+                if name in self._last_failed or not row.state.awake:
                     host.trouble = Trouble(failures=1, retry_at=now)
         return self.hosts[name]
 
@@ -82,6 +90,7 @@ class Scheduler:
         for transfer in self.transfers.copy():
             self._review(transfer, forecast)
         for job in self.jobs:
+            job.sources.rotate(now, partial(can_help, job, self._purse))
             job.elect(now)
             for inquest in job.inquests.values():
                 inquest.watch(job.missing, now)
@@ -97,8 +106,7 @@ class Scheduler:
             self._swap(*swap, now)
 
     def _forecast(self, now: float) -> Forecast:
-        hosts = self.hosts.values()
-        return Forecast(now, self.jobs, self.transfers, hosts, self.connections, self.queued)
+        return Forecast(now, self.jobs, self.transfers, self.connections, self.queued)
 
     # Starting transfers
 
@@ -170,6 +178,7 @@ class Scheduler:
         )
         transfer.reserved = self._purse.reserve(host, transfer.billable)
         host.connections += 1
+        offer.source.asked = True
         self.transfers.append(transfer)
         offer.job.transfers.append(transfer)
         if victim := offer.victim:
@@ -225,13 +234,14 @@ class Scheduler:
         late = forecast.overdue(transfer)
         if late:
             transfer.fall_silent(forecast.now)
-        self.finish(transfer, forecast.now, PeerFailed("it went silent") if late else None)
+        self.finish(transfer, forecast.now, _TakenBack("it went silent") if late else None)
 
     def finish(self, transfer: Transfer, now: float, error: Exception | None = None) -> None:
         """Free the connection and the claim, and learn from how it went. A repeat does nothing."""
         if transfer.lease.settled:
             return
         job, source, host = transfer.job, transfer.source, transfer.source.host
+        self._anyone_answered |= any(t.answered is not None for t in self.transfers)
         self.transfers.remove(transfer)
         job.transfers.remove(transfer)
         host.connections -= 1
@@ -242,6 +252,11 @@ class Scheduler:
             source.recover()
 
         spend = self._purse.settle(host, transfer.reserved, transfer.billable)
-        anyone_answered = any(host.latency for host in self.hosts.values())
-        patience = self._timeout if anyone_answered else min(self._timeout, _STRANGER_PATIENCE)
-        settle(transfer, error, now, spend, patience)
+        settle(transfer, error, now, spend, self._patience(transfer, error, now))
+
+    def _patience(self, transfer: Transfer, error: Exception | None, now: float) -> float:
+        """How long a host may keep failing like this before it is given up."""
+        if isinstance(error, _TakenBack) and transfer.answered is None:
+            # It may only be slow to answer, and each request waits longer than the last.
+            return self._timeout if now - transfer.started > self._timeout / 2 else inf
+        return self._timeout if self._anyone_answered else min(self._timeout, _STRANGER_PATIENCE)

@@ -38,7 +38,8 @@ def parse_url(text: str) -> URL:
             encoded=True,
         )
     except (ValueError, IndexError):
-        raise InputError(f"{redact(text)[:200]} is not an HTTP or HTTPS URL") from None
+        shown = redact(text.replace(" ", "%20"))  # A space would end a password for `redact`.
+        raise InputError(f"{shown[:200]} is not an HTTP or HTTPS URL") from None
 
 
 def origin(url: URL) -> str:

@@ -3,6 +3,8 @@
 The picker is told the seconds that one `BLOCK` takes, so that ranges of any length can be compared.
 """
 
+from itertools import chain
+
 from peerpick.errors import BudgetExhausted, Miss, PeerFailed
 from peerpick.http.errors import BadRange, DownloadError, Unusable
 from peerpick.http.hosts import Source
@@ -55,16 +57,20 @@ def _cost(transfer: Transfer, now: float) -> tuple[float, int] | None:
     return (now - transfer.started, transfer.received) if whole else None
 
 
+def can_help(job: Job, purse: Purse, source: Source) -> bool:
+    return job.may_supply(source) and purse.ever_buys(source.host, _least(job, source))
+
+
 def dead_end(job: Job, purse: Purse) -> Exception | None:
     """Why the job cannot go on, if it cannot."""
     if job.complete or any(t.admitted and not t.source.hopeless for t in job.transfers):
         return None
-    candidates = job.candidates()
-    too_dear = [
-        source for source in candidates if not purse.ever_buys(source.host, _least(job, source))
-    ]
-    if not all(source.hopeless or source in too_dear for source in candidates):
-        return None
+    too_dear = False
+    for source in chain(job.candidates(), filter(job.may_supply, job.sources.bench)):
+        if not can_help(job, purse, source):
+            too_dear = True
+        elif not source.hopeless:
+            return None
     return BudgetExhausted("the budget ran out") if too_dear else DownloadError(_obituary(job))
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import errno
 import gzip
+import os
 from typing import get_args
 
 import pytest
@@ -127,6 +128,7 @@ async def test_an_expired_redirect_target_is_renewed_without_blame(target):
         b"HTTP/1.1 200 OK\r\nContent-Encoding: gzip\r\n\r\n" + gzip.compress(DATA[:9000])[:-20],
         b"HTTP/1.1 200 OK\r\nContent-Encoding: br\r\nContent-Length: 5\r\n\r\nshort",
         b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\nzz\r\n",
+        b"HTTP/1.1 200 OK\r\nTransfer-Encoding: gzip\r\n\r\n" + gzip.compress(b"short", mtime=0),
         b"HTTP/1.1 204 No Content\r\n\r\n",
         b"HTTP/1.1 302 Found\r\nLocation: /f\r\nConnection: close\r\n\r\n",
         b"HTTP/1.1 302 Found\r\nLocation: file:///f\r\n\r\n",
@@ -250,7 +252,7 @@ async def test_a_full_disk_is_reported_and_then_resumed(target, monkeypatch):
         report = await fetch(file, target)
     assert target.read_bytes() == DATA
     assert report.files[0].resumed >= 600_000
-    assert picker.ranking()[0].failure_rate == 0
+    assert not picker.ranking()[0].reason
 
 
 @pytest.mark.parametrize("proof", PROOFS)
@@ -357,3 +359,46 @@ async def test_proxy_variables_are_honoured(target, monkeypatch):
         monkeypatch.setenv("no_proxy", "example.org,127.0.0.1")
         await download(url, target, overwrite=True)
     assert target.read_bytes() == DATA
+
+
+@pytest.mark.parametrize("status", [400, 501])
+async def test_a_host_that_refuses_ranges_is_asked_for_the_whole_file(status, target):
+    async def handler(request):
+        return web.Response(status=status if "Range" in request.headers else 200, body=b"whole")
+
+    async with answering(handler) as url:
+        await download(url + "f", target)
+    assert target.read_bytes() == b"whole"
+
+
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
+async def test_only_a_plain_file_is_overwritten(target):
+    os.mkfifo(target)
+    async with serving(mirror()) as net:
+        with pytest.raises(OSError, match="not a file"):
+            await download(net.urls_of("f"), target, overwrite=True)
+    assert target.is_fifo()
+
+
+async def test_a_file_where_a_folder_should_be_is_not_taken_for_the_target(target):
+    target.touch()
+    with pytest.raises((NotADirectoryError, FileNotFoundError)):
+        await download("http://127.0.0.1:1/f", target / "f")
+
+
+async def test_urls_with_different_names_need_a_hash_or_a_path(tmp_path):
+    async with serving(Mirror({"a": b"same", "b": b"same"})) as net:
+        urls = net.urls_of("a") + net.urls_of("b")
+        with pytest.raises(InputError, match="different files"):
+            await download(urls, tmp_path)
+        await download(urls, tmp_path, sha256=sha256(b"same"))
+        await download(urls, tmp_path / "c")
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["a", "c"]
+
+
+async def test_a_dead_proxy_is_named_as_the_cause(target, monkeypatch):
+    monkeypatch.setenv("http_proxy", "http://me:hush@127.0.0.1:1")
+    monkeypatch.setenv("no_proxy", "")
+    with pytest.raises(DownloadError, match="the proxy could not be reached") as raised:
+        await download("http://127.0.0.1:2/f", target, timeout=0.1)
+    assert "hush" not in str(raised.value)

@@ -97,7 +97,7 @@ async def test_a_404_is_the_answer_unless_it_is_named_a_miss(misses, status):
 async def test_a_request_that_breaks_every_host_is_no_hosts_fault():
     async with hosts(500, 500) as (urls, _), spread(picker := in_order(urls)) as session:
         assert await (await session.get("http://pool/")).text() == "from 500"
-    assert not any(row.failure_rate for row in picker.ranking())
+    assert not any(row.failure_rate or row.reason for row in picker.ranking())
 
 
 async def test_the_body_is_timed_and_its_failure_counted():
@@ -109,7 +109,7 @@ async def test_the_body_is_timed_and_its_failure_counted():
             with pytest.raises(aiohttp.ClientPayloadError):
                 await (await session.get("http://pool/f")).read()
     assert slow.ranking()[0].estimate > 0.07
-    assert broken.ranking()[0].failure_rate > 0
+    assert broken.ranking()[0].reason == "its attempts failed"
 
 
 async def test_a_response_closed_early_is_not_a_failure():
@@ -117,7 +117,7 @@ async def test_a_response_closed_early_is_not_a_failure():
         picker = in_order(net.urls.values())
         async with spread(picker) as session, session.get("http://pool/f"):
             assert picker.ranking()[0].in_flight == 1
-    assert picker.ranking()[0].failure_rate == 0
+    assert not picker.ranking()[0].reason
 
 
 async def test_a_race_gets_past_a_silent_host_before_the_timeout():

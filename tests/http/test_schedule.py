@@ -8,6 +8,7 @@ import pytest
 
 from peerpick import BudgetExhausted, Picker
 from peerpick.http import DownloadError
+from peerpick.http.job import Job
 from simnet.host import Status
 from simnet.mirror import Mirror, staged_host
 from simnet.mirror_virtual import VirtualMirrors
@@ -101,7 +102,7 @@ async def test_a_host_that_fails_a_piece_is_dropped_and_the_picker_told(tmp_path
     report = await fetch(net, tmp_path, "pieces", picker=picker)
     assert (report.ok, convicted(report)) == (True, {"h0"})
     assert net.mirrors[0].sent < 200_000
-    assert [row.peer for row in picker.ranking() if row.failure_rate] == ["http://h0"]
+    assert [row.peer for row in picker.ranking() if row.reason] == ["http://h0"]
 
 
 @pytest.mark.parametrize("bad", [{0}, {3}, {0, 1}, {1, 2, 4}, {0, 1, 2, 3}])
@@ -229,7 +230,9 @@ def rogue(rng, faults):
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("PEERPICK_SEEDS", "60"))))
-async def test_one_good_host_is_enough_whatever_the_others_do(seed, tmp_path):
+async def test_one_good_host_is_enough_whatever_the_others_do(seed, tmp_path, monkeypatch):
+    if seed % 2:
+        monkeypatch.setattr("peerpick.http.lineup.SHORTLIST", 3)
     rng = Random(seed)
     proof, connections = rng.choice(["pieces", "whole", "none"]), rng.randint(1, 6)
     faults = FAULTS if proof == "none" else (*FAULTS, "corrupt", "corrupt")
@@ -255,3 +258,56 @@ async def test_one_good_host_is_enough_whatever_the_others_do(seed, tmp_path):
     assert bill <= (budget or 0) * 1.000001
     assert net.most_in_flight <= connections
     assert not any(row.in_flight for row in picker.ranking())
+
+
+@pytest.mark.parametrize(("hosts", "connections", "latency"), [(3, 1, 1), (10, 8, 2), (3, 2, 9)])
+async def test_more_hosts_than_connections_may_all_be_slow_to_answer(
+    hosts, connections, latency, tmp_path
+):
+    net = network(*[1e6] * hosts, latency=latency)
+    assert (await fetch(net, tmp_path, connections=connections)).ok
+
+
+async def test_more_silent_hosts_than_connections_are_given_up_in_the_end(tmp_path):
+    report = await fetch(network(*[SILENT] * 3), tmp_path, connections=2, timeout=2)
+    assert isinstance(report.files[0].error, DownloadError)
+    assert report.seconds < 15
+
+
+@pytest.mark.parametrize("seed", range(4))
+async def test_with_no_hash_a_quick_error_page_does_not_outrun_the_vote(seed, tmp_path):
+    hosts = [(0.001, b"<p>Not found</p>"), (0.1, DATA), (0.1, DATA)]
+    net = VirtualMirrors(
+        (staged_host(f"h{n}", latency, [(0, 1e6)]), mirror(data))
+        for n, (latency, data) in enumerate(hosts)
+    )
+    picker = Picker(seed=seed, clock=asyncio.get_running_loop().time)
+    assert (await fetch(net, tmp_path, "none", picker=picker)).ok
+
+
+async def test_a_silent_host_holds_up_the_vote_for_a_second_at_most(tmp_path):
+    report = await fetch(network(1e6, SILENT, data=b"tiny"), tmp_path, "none", b"tiny")
+    assert report.ok
+    assert report.seconds < 1.2
+
+
+@pytest.mark.parametrize(
+    "dead", [REFUSING, SILENT, (1e6, Mirror({}))], ids=["refusing", "silent", "lacking"]
+)
+async def test_ten_times_the_dead_mirrors_take_ten_times_the_work(dead, tmp_path, monkeypatch):
+    looks, may_supply = [], Job.may_supply
+    monkeypatch.setattr("peerpick.http.lineup.SHORTLIST", 4)
+    monkeypatch.setattr(Job, "may_supply", lambda *pair: looks.append(1) or may_supply(*pair))
+    work = []
+    for count in (15, 150):
+        looks.clear()
+        net = network(*[dead] * count, 1e9, data=b"tiny")
+        assert (await fetch(net, tmp_path / str(count), data=b"tiny", connections=2)).ok
+        work.append(len(looks))
+    assert work[1] < 15 * work[0]
+
+
+async def test_hosts_beyond_the_shortlist_are_given_up_too(tmp_path, monkeypatch):
+    monkeypatch.setattr("peerpick.http.lineup.SHORTLIST", 4)
+    report = await fetch(network(*[REFUSING] * 12), tmp_path, connections=2)
+    assert "and 11 more: refused" in str(report.files[0].error)
