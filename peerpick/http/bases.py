@@ -32,7 +32,8 @@ class Base:
         if not path.startswith("/") or path.startswith("//"):
             return target
         path, _, query = path.partition("?")
-        query = query.removeprefix(self._query).lstrip("&")
+        own = self._query.split("&")  # It may hold a token, and `join` adds it again.
+        query = "&".join(pair for pair in query.split("&") if pair not in own)
         return f"{path}?{query}" if query else path
 
 

@@ -29,6 +29,10 @@ MOST_REQUESTS = 1_000
 # A body this small is read before any of it is passed on, so that any host can replace it.
 _SMALL_BODY = 64 << 10
 
+# The client's credentials never reach a host, so these speak of the host. Taken for answers, they
+# would make it look the quickest of all.
+_SHUT_OUT = frozenset({401, 403, 405, 451})
+
 # Nothing else goes either way: not the client's credentials, nor a host's cookies.
 _ASKED = frozenset(
     "accept accept-encoding accept-language cache-control if-match if-modified-since "  # noqa: SIM905
@@ -40,6 +44,9 @@ _ANSWERED = frozenset(
 )
 # Servers differ in what they take for a separator, and Java's ignore whatever follows a semicolon.
 _PARENT = re.compile(r"[/\\]\.\.\s*($|[/\\;?#\0])")
+
+# aiohttp reads these in a header, but refuses to write them.
+_CONTROL = re.compile(r"[\0-\x08\n-\x1f\x7f]")
 
 
 class MirrorProxy:
@@ -140,13 +147,17 @@ class MirrorProxy:
         async def send(peer: str, headers: dict[str, str]) -> ClientResponse:
             base = base_at(peer)
             url = base.join(path, query)
-            return await self._session.request(
+            response = await self._session.request(
                 request.method,
                 url,
                 headers=headers | base.headers,
                 allow_redirects=False,
                 proxy=proxy_for(url),
             )
+            if replies.transfer_coded(response.headers):
+                response.close()
+                raise PeerFailed("it uses a transfer coding that was not asked for")
+            return response
 
         async def begin(peer: str) -> ClientResponse:
             response = await send(peer, asked)
@@ -159,10 +170,10 @@ class MirrorProxy:
             return response
 
         upstream, lease = await first_good(
-            self.picker, begin, misses=replies.MISSING, race=self._race
+            self.picker, begin, misses=replies.MISSING, suspect=_SHUT_OUT, race=self._race
         )
         headers = CIMultiDict(_only(_ANSWERED, upstream.headers))
-        if location := upstream.headers.get("Location"):
+        if (location := upstream.headers.get("Location")) and not _CONTROL.search(location):
             headers["Location"] = base_at(peers[upstream]).relocate(upstream.url, location)
         if (body := bodies.get(upstream)) is not None:
             if lease is not None:
@@ -187,7 +198,11 @@ class MirrorProxy:
 
 
 def _only(names: frozenset[str], headers: Mapping[str, str]) -> list[tuple[str, str]]:
-    return [(lower, value) for name, value in headers.items() if (lower := name.lower()) in names]
+    return [
+        (lower, value)
+        for name, value in headers.items()
+        if (lower := name.lower()) in names and not _CONTROL.search(value)
+    ]
 
 
 def _stays_beneath(path: str) -> bool:

@@ -34,13 +34,15 @@ class _Lacking(Refusal, Miss):
     pass
 
 
-def refusal(response: ClientResponse, misses: Container[int]) -> Refusal | None:
+def refusal(
+    response: ClientResponse, misses: Container[int], suspect: Container[int] = ()
+) -> Refusal | None:
     status = response.status
     found: Refusal | None = None
     if replies.overloaded(status):
         pause = replies.retry_after(status, response.headers)
         found = _Overloaded(f"HTTP {status}", retry_after=pause)
-    elif status >= 500:
+    elif status >= 500 or status in suspect:
         found = _Broken(f"HTTP {status}")  # A request that breaks every host is no host's fault.
     elif status in misses:
         found = _Lacking(f"HTTP {status}")
@@ -54,6 +56,7 @@ async def first_good(
     send: Callable[[P], Awaitable[ClientResponse]],
     *,
     misses: Container[int] = (),
+    suspect: Container[int] = (),
     race: bool = False,
     attempts: int | None = None,
     among: Collection[P] | None = None,
@@ -66,7 +69,7 @@ async def first_good(
 
     async def ask(peer: P) -> ClientResponse:
         response = await send(peer)
-        if (refused := refusal(response, misses)) is None:
+        if (refused := refusal(response, misses, suspect)) is None:
             return response
         if isinstance(refused, Miss) and _count_misses(refusals) + 1 >= MOST_MISSES:
             return response

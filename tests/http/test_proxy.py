@@ -198,7 +198,7 @@ async def test_a_client_that_leaves_is_not_the_hosts_fault():
         await until(lambda: host.sent > 100_000)
         reading.cancel()
         await until(lambda: not proxy.picker.ranking()[0].in_flight)
-    assert proxy.picker.ranking()[0].failure_rate == 0
+    assert not proxy.picker.ranking()[0].reason
 
 
 async def test_past_its_limit_the_proxy_refuses_at_once(monkeypatch):
@@ -271,3 +271,31 @@ async def test_pip_while_the_hosts_flap(tmp_path):
         )
     assert code == 0, err
     assert (tmp_path / "demo.bin").read_bytes() == DATA
+
+
+@pytest.mark.parametrize("status", [401, 403, 405, 451])
+async def test_a_host_that_shuts_us_out_is_passed_over(status):
+    async with serving(mirror(status=status), mirror(b"x")) as net:
+        async with proxied(net.urls.values()) as (_, get):
+            assert (await get("f"))[::2] == (200, b"x")
+        async with proxied([net.urls["0"]]) as (_, get):
+            assert (await get("f"))[0] == status
+
+
+async def test_a_header_that_cannot_be_passed_on_is_left_out():
+    raw = b"HTTP/1.1 200 OK\r\nETag: a\x01\r\nLocation: /\x01\r\nContent-Length: 1\r\n\r\nx"
+    async with replying(raw) as url, proxied([url]) as (_, get):
+        status, headers, body = await get("f")
+    assert (status, body, "ETag" in headers) == (200, b"x", False)
+
+
+async def test_a_transfer_coding_is_not_passed_off_as_the_body():
+    raw = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: gzip\r\n\r\nx"
+    async with replying(raw) as url, proxied([url]) as (_, get):
+        assert (await get("f"))[0] == 502
+
+
+async def test_a_bases_query_is_kept_out_of_a_redirect_wherever_it_stands():
+    raw = b"HTTP/1.1 302 Found\r\nLocation: /g?t=hushed&t=hush\r\nContent-Length: 0\r\n\r\n"
+    async with replying(raw) as url, proxied([url + "?t=hush"]) as (_, get):
+        assert (await get("f"))[1]["Location"] == "/g?t=hushed"
