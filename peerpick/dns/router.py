@@ -20,6 +20,10 @@ from peerpick.picker import Picker
 
 # Seconds to keep a stand-in's answer, which the private side may contradict when it is back.
 _STAND_IN_TTL = 5
+# Shares of the lifetime that the private side has to itself. One that seems down still gets a
+# moment: it may be back, or be a router that has lost its uplink but knows its own names.
+_HEAD_START = 0.5
+_HEAD_START_WHEN_DOWN = 0.02
 
 
 class Router:
@@ -81,18 +85,17 @@ async def _ask_in_turn(
 ) -> Reply:
     clock = asyncio.get_running_loop().time
     end = clock() + seconds
-    inside = None
-    if not private.is_down():
-        inside = await private.ask(query, seconds / 2)
-        # A SERVFAIL may be a failed validation, which the public side would not repeat.
-        if inside.usable or await private.found_bogus(query, inside):
-            return inside
+    down = private.is_down()
+    inside = await private.ask(query, seconds * (_HEAD_START_WHEN_DOWN if down else _HEAD_START))
+    # A SERVFAIL may be a failed validation, which the public side would not repeat.
+    if inside.usable or await private.found_bogus(query, inside):
+        return inside
 
     outside = await public.ask(query, end - clock())
-    if inside is not None and inside.rcode == wire.REFUSED:
+    if inside.rcode == wire.REFUSED:
         return outside  # The private side says that this name is none of its business.
     if outside.usable and outside.rcode != wire.NXDOMAIN:
         outside.shorten(_STAND_IN_TTL)
         return outside
     # Only the private side can say that a name does not exist.
-    return inside or await private.ask(query, end - clock())
+    return await private.ask(query, end - clock()) if down else inside

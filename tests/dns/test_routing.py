@@ -5,7 +5,17 @@ from math import inf
 
 import pytest
 
-from tests.dns.helpers import Fake, address_in, closed_port, faked, rcode, says, silence
+from tests.dns.helpers import (
+    Fake,
+    address_in,
+    closed_port,
+    faked,
+    label,
+    rcode,
+    respond,
+    says,
+    silence,
+)
 
 pytestmark = pytest.mark.virtual
 
@@ -66,13 +76,35 @@ async def test_the_public_side_stands_in_briefly_until_the_private_side_is_back(
     assert set(map(address_in, after[10:])) == {INSIDE}
 
 
-async def test_nobody_waits_for_a_private_side_that_is_known_to_be_down():
+@pytest.mark.parametrize(("fault", "wait"), [(silence, 0.1), (closed_port, 0)])
+async def test_a_private_side_that_is_known_to_be_down_is_hardly_waited_for(fault, wait):
     clock = asyncio.get_running_loop().time
-    async with faked(mixed(silence)) as dns:
+    async with faked(mixed(fault)) as dns:
         await dns.traffic("a", 5)
-        started = clock()
-        await dns.traffic("b", 20, every=0.25)
-        assert clock() - started < 5.1
+        for number in range(20):
+            started = clock()
+            await dns.ask(f"b{number}.test")
+            assert clock() - started < wait + 0.01
+
+
+@pytest.mark.parametrize("fault", [silence, closed_port])
+async def test_the_first_query_after_an_outage_stays_on_the_private_side(fault):
+    fakes = mixed(fault)
+    async with faked(fakes) as dns:
+        await dns.traffic("a", 5, every=1)
+        fakes[INSIDE].answer, fakes[INSIDE].latency = says(INSIDE), 0.01
+        await asyncio.sleep(600)
+        assert address_in(await dns.ask("wiki.test")) == INSIDE
+    assert "wiki" not in fakes[OUTSIDE].labels
+
+
+async def test_a_router_that_has_lost_its_uplink_still_answers_for_its_own_names():
+    fakes = mixed(lambda query: respond(query, INSIDE) if "wiki" in label(query) else None)
+    fakes[INSIDE].latency = 0.002
+    async with faked(fakes) as dns:
+        public, own = await asyncio.gather(dns.traffic("a", 60, 0.25), dns.traffic("wiki", 5, 3))
+    assert (set(map(address_in, public)), set(map(address_in, own))) == ({OUTSIDE}, {INSIDE})
+    assert not any("wiki" in name for name in fakes[OUTSIDE].labels)
 
 
 async def test_a_public_nxdomain_needs_the_private_sides_word():
