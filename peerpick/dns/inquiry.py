@@ -14,7 +14,7 @@ from peerpick.dns import wire
 from peerpick.dns.link import ERRORS, Link
 from peerpick.dns.query import Query
 from peerpick.dns.reply import Reply
-from peerpick.errors import Suspect
+from peerpick.errors import Miss, Suspect
 
 # Shares of the timeout for which an answer is held back.
 _WAIT_FOR_VALIDATOR = 0.25
@@ -34,6 +34,14 @@ class Declined(Suspect):
 
     def __str__(self) -> str:
         return wire.rcode_name(self.reply.rcode) if self.reply.rcode else "a referral"
+
+
+class Unsigned(Miss):
+    """The answer would fail the client's own validation (RFC 6891, 6.2.2): it is a last resort."""
+
+    def __init__(self, reply: Reply) -> None:
+        super().__init__("an answer without EDNS")
+        self.reply = reply
 
 
 class Bogus(Exception):
@@ -81,6 +89,8 @@ class Inquiry:
             raise Declined(reply)
         if self._check is not None:
             self._check(self._query, reply)
+        if reply.unsigned:
+            raise Unsigned(reply)
         return reply
 
     def verify(self, reply: Reply) -> bool | Awaitable[bool]:

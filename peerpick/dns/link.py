@@ -91,6 +91,7 @@ class Link:
         ignorant = reply.edns_flags is None
         if reply.rcode == wire.FORMERR or (reply.rcode == wire.NOTIMP and ignorant):
             reply = await self._exchange(query.outgoing(edns=False))
+            reply.unsigned = bool(query.edns_flags & wire.DO)
             # With an OPT record, the complaint was about this query only (RFC 6891, section 7).
             if ignorant and reply.usable and not query.options:
                 self._no_edns_until = now + _NO_EDNS_SECONDS

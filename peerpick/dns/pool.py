@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Mapping
 from math import inf
 
 from peerpick.dns import wire
-from peerpick.dns.inquiry import Bogus, Check, Declined, Inquiry, is_bogus
+from peerpick.dns.inquiry import Bogus, Check, Declined, Inquiry, Unsigned, is_bogus
 from peerpick.dns.link import Link
 from peerpick.dns.query import Query
 from peerpick.dns.reply import Reply
@@ -111,10 +111,14 @@ class UpstreamPool:
 
 
 def failure(errors: Mapping[str, BaseException]) -> Reply:
-    """Pass on an upstream's SERVFAIL, for its extended error, or an error that all agree on."""
+    """Pass on a SERVFAIL, for its extended error; else an unsigned answer, or an agreed error."""
     replies = [error.reply for error in errors.values() if isinstance(error, Declined)]
     if servfails := [reply for reply in replies if reply.rcode == wire.SERVFAIL]:
         return _as_failure(max(servfails, key=lambda reply: len(reply.options)), errors)
+    if unsigned := [error.reply for error in errors.values() if isinstance(error, Unsigned)]:
+        if len(unsigned) < len(errors):
+            unsigned[0].shorten(_KEEP_FAILURES)  # One that failed may have the signatures.
+        return unsigned[0]
     rcodes = {reply.rcode for reply in replies}
     if len(replies) == len(errors) and len(rcodes) == 1 and 0 < min(rcodes) < wire.BADVERS:
         return _as_failure(replies[0], errors)
@@ -122,5 +126,8 @@ def failure(errors: Mapping[str, BaseException]) -> Reply:
 
 
 def _as_failure(reply: Reply, errors: Mapping[str, BaseException]) -> Reply:
+    for error in errors.values():
+        # These would keep every frame of the lookup alive in the cache.
+        error.__traceback__ = error.__context__ = error.__cause__ = None
     reply.errors, reply.keep_for = errors, _KEEP_FAILURES
     return reply

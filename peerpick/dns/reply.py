@@ -53,6 +53,7 @@ class Reply:
         "parsed",
         "rcode",
         "source",
+        "unsigned",
         "usable",
     )
 
@@ -69,6 +70,8 @@ class Reply:
         self.options = b""
         self.errors: Mapping[str, BaseException] = {}
         """For a failure, what went wrong at each upstream."""
+        self.unsigned = False
+        """Whether signatures were wanted, but the upstream had to be asked without EDNS."""
         self.parsed: Any = None
         """For the resolver to keep what dnspython made of this reply."""
 

@@ -7,6 +7,7 @@ from random import Random
 
 import pytest
 
+from peerpick.dns.query import Query
 from peerpick.dns.routes import Routing
 from tests.dns.helpers import (
     Fake,
@@ -157,11 +158,28 @@ async def test_extra_sets_the_traffic():
     assert await sent(extra=inf) > 3.5
 
 
-async def test_an_upstream_without_edns_is_asked_again_without_it_and_remembered():
-    def old(query):
-        return query.to_wire()[:2] + b"\x81\x01" + bytes(8) if query.edns >= 0 else respond(query)
+def without_edns(query):
+    return query.to_wire()[:2] + b"\x81\x01" + bytes(8) if query.edns >= 0 else respond(query)
 
-    fake = Fake(answer=old)
+
+@pytest.mark.parametrize("extra", [0, 0.17, inf])
+async def test_an_upstream_without_edns_is_the_last_resort_for_signatures(extra):
+    fakes = {"192.0.2.1": Fake(0.001, without_edns), "192.0.2.2": Fake(0.05, says("192.0.2.2"))}
+    async with faked(fakes, extra=extra) as dns:
+        await dns.traffic("a", 10)
+        for name in "bcd":
+            assert address_in(await dns.ask(name, want_dnssec=True)) == "192.0.2.2"
+        assert set(dns.states().values()) == {"awake"}
+        fakes["192.0.2.2"].answer = closed_port
+        response = await dns.ask("e", want_dnssec=True)
+        assert (address_in(response), response.answer[0].ttl) == ("192.0.2.1", 1)
+        fakes["192.0.2.2"].answer = says(rcode="SERVFAIL")
+        await asyncio.sleep(2)
+        assert rcode(await dns.ask("f", want_dnssec=True)) == "SERVFAIL"
+
+
+async def test_an_upstream_without_edns_is_asked_again_without_it_and_remembered():
+    fake = Fake(answer=without_edns)
     async with faked({"192.0.2.1": fake}) as dns:
         assert [rcode(await dns.ask(name, use_edns=0)) for name in "ab"] == ["NOERROR"] * 2
         await dns.ask("c", want_dnssec=True)
@@ -201,6 +219,15 @@ async def test_a_failure_is_kept_for_a_second():
         assert rcode(await dns.ask("a.test")) == "SERVFAIL"
         await asyncio.sleep(0.2)
         assert rcode(await dns.ask("a.test")) == "NOERROR"
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+async def test_a_cached_failure_does_not_keep_its_lookup_alive(fault):
+    async with faked(pool(2, fault)) as dns:
+        await dns.ask("a.test")
+        reply, _ = dns.lookups.cache.get(Query(b"\1a\4test\0\0\1\0\1").key)
+    assert reply.errors
+    assert not any(error.__traceback__ or error.__context__ for error in reply.errors.values())
 
 
 async def test_the_least_recently_used_answer_makes_way():
