@@ -28,9 +28,8 @@ class Purse:
 
     def ever_buys(self, host: Host, count: int) -> bool:
         """Whether `count` bytes are affordable here, or may be once what is reserved is settled."""
-        if self._budget is None:
-            return True
-        return _bytes(self.left + self._budget.reserved, host.price) >= count
+        reserved = 0.0 if self._budget is None else self._budget.reserved
+        return _bytes(self.left + reserved, host.price) >= count
 
     def spare(self, host: Host, cheapest: float, wanted: int) -> int:
         """The bytes to be had here for what is left over after `wanted` at the cheapest price."""

@@ -58,7 +58,8 @@ def _cost(transfer: Transfer, now: float) -> tuple[float, int] | None:
 
 
 def can_help(job: Job, purse: Purse, source: Source) -> bool:
-    return job.may_supply(source) and purse.ever_buys(source.host, _least(job, source))
+    affordable = not source.host.price or purse.ever_buys(source.host, _least(job, source))
+    return affordable and job.may_supply(source)
 
 
 def dead_end(job: Job, purse: Purse) -> Exception | None:
