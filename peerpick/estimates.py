@@ -150,4 +150,7 @@ class PeerRecord:
 
     @property
     def failure_rate(self) -> float:
-        return self.reliability.failure_rate(self.pool.picks)
+        """Of recent attempts. Past outages are left out, but one that is still going on is not."""
+        failing = self.health.failures
+        present = failing / max(self.reliability.attempts, failing, 1)
+        return max(self.reliability.failure_rate(self.pool.picks), present)

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 # User information runs to the last "@" before the path, and a query may carry a signed token.
 _USER_INFO = re.compile(r"(^|://|[\s'\"(])[^\s/'\"(]*@")
 _QUERY = re.compile(r"(://[^\s?#]*)[?#][^\s'\"]*")
-_RAW_PASSWORD = re.compile(r"://[^/:@]*:(?!\d+(?:/|$))\S*@")
+_RAW_PASSWORD = re.compile(r"://[^/:@]*:(?!\d+(?:[/\s'\"]|$))(?:\S*|[^/@]*)@")
 
 
 def redact(text: object) -> str:

@@ -158,3 +158,9 @@ async def test_a_bug_in_the_probe_or_the_block_comes_out_as_it_was_raised():
     with pytest.raises(ZeroDivisionError):
         async with Picker(["a"]).probing(buggy):
             raise ZeroDivisionError
+
+
+def test_a_peer_that_has_only_failed_is_shown_so():
+    picker = Picker(["a"])
+    fail(picker, "a", 3)
+    assert row(picker).failure_rate == 1

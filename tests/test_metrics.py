@@ -54,6 +54,7 @@ def test_ten_thousand_peers_make_under_a_thousand_series_and_the_busiest_are_amo
         ("https://me:secret@host/path", "https://host/path"),
         ("https://me:se/c@ret@host:8/path", "https://host:8/path"),
         ("https://host/path?token=secret", "https://host/path"),
+        ("https://me:se cret@host/path", "https://host/path"),
         ("me:secret@host:21", "host:21"),
         (("https://me:secret@host", 1), "('https://host', 1)"),
         ("https://host:8/@scope/package", "https://host:8/@scope/package"),

@@ -1,4 +1,5 @@
 import gc
+import itertools
 import math
 import os
 import subprocess
@@ -206,12 +207,13 @@ def test_memory_stays_bounded_under_endless_churn(policy, clock):
     assert late - early < 60_000  # 40 bytes a round; a record alone is several hundred
 
 
-def test_threads_never_exceed_a_limit():
-    picker = Picker(range(3), limit=2)
+@pytest.mark.parametrize("policy", NAMES)
+def test_threads_never_exceed_a_limit(policy):
+    picker = Picker(range(3), policy, limit=2)
     peak = Counter()
 
     def work(_):
-        for _ in range(300):
+        for _ in range(100):
             try:
                 with picker.pick() as lease:
                     peak[lease.record.in_flight] += 1
@@ -245,3 +247,8 @@ for name in {[name for name in NAMES if name not in ("ftal", "ftpl", "hedge")]}:
         for n in "12"
     )
     assert first == second
+
+
+def test_peers_past_the_limit_are_refused_even_from_an_endless_source():
+    with pytest.raises(ValueError, match="at most 100,000"):
+        Picker(itertools.count())

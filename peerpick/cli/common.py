@@ -6,10 +6,6 @@ from contextlib import contextmanager
 
 import click
 
-from peerpick.text import parse_address
-
-__all__ = ["on_signals", "one_line", "parse_address", "until_stopped"]
-
 
 @contextmanager
 def one_line(*kinds: type[Exception], exit_code: int = 1) -> Iterator[None]:

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from peerpick.cli.common import on_signals, one_line, parse_address
+from peerpick.cli.common import on_signals, one_line
+from peerpick.text import parse_address
 
 if TYPE_CHECKING:
     from ssl import SSLContext
