@@ -142,6 +142,7 @@ async def test_the_command_reloads_on_sighup_shows_its_status_and_drains_on_sigt
         (GOOD + '[dns.d]\nlisten = 0\nupstreams = ["no such"]', "dns.d.upstreams"),
         (GOOD + '[dns.m]\nlisten = 0\nupstreams = ["127.0.0.1:1"]', "dns.m"),
         (GOOD + '[fleet]\nurl = "http://127.0.0.1"', "fleet.url"),
+        (GOOD + '[fleet]\nurl = "redis://127.0.0.1?databse=1"', "fleet.url"),
         ("drain = 'soon'\n" + GOOD, "drain"),
         ("[mirrors.m\nlisten = 0", "line 1"),
         ("", "[mirrors.NAME]"),

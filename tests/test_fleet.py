@@ -125,7 +125,8 @@ async def test_losing_the_server_changes_only_a_metric_and_it_reconnects(server)
             assert heard_of(newcomer) == heard_of(picker)
 
 
-async def test_a_server_that_never_answers_does_not_stop_a_start():
+async def test_a_server_that_never_answers_is_reported_and_does_not_stop_a_start(caplog):
     with socket.create_server(("127.0.0.1", 0)) as silent:
         async with Fleet(f"redis://127.0.0.1:{silent.getsockname()[1]}", Picker(["a"])) as fleet:
             assert not fleet.connected
+    assert "cannot reach the fleet" in caplog.text

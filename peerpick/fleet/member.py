@@ -80,6 +80,12 @@ class Fleet(Collector):
         self._member = uuid4().hex
         self._redis = require("redis.asyncio", "fleet")
         self._client = self._redis.from_url(url)
+        try:
+            # The URL's options are otherwise checked only on connecting. This opens nothing.
+            self._client.connection_pool.make_connection()
+        except TypeError as error:
+            raise ValueError(f"the URL has an option that redis lacks: {error}") from None
+        self._warned = False
 
     async def __aenter__(self) -> Self:
         await self.exchange()
@@ -102,11 +108,11 @@ class Fleet(Collector):
                 for picker in list(self.pickers):
                     await self._exchange_for(picker)
         except (OSError, self._redis.RedisError) as error:
-            if self.connected:
-                logger.warning("lost the fleet's server: %s", redact(error) or "it did not answer")
-            self.connected = False
+            if not self._warned:
+                logger.warning("cannot reach the fleet: %s", redact(error) or "no answer")
+            self.connected, self._warned = False, True
         else:
-            self.connected = True
+            self.connected, self._warned = True, False
 
     def collect(self) -> Iterator[Metric]:
         up = GaugeMetricFamily(
