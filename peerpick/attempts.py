@@ -73,7 +73,7 @@ class Attempts(Generic[P, T]):
         self._winner: tuple[T, Lease[P]] | None = None
         self._fatal: Exception | None = None
         self._over = False
-        self._scope = asyncio.timeout(None)
+        self._scope = asyncio.Timeout(None)
 
     async def run(self) -> tuple[T, Lease[P]]:
         pool, deadline = self._pool, self._terms.deadline
@@ -199,7 +199,7 @@ class Attempts(Generic[P, T]):
                 timers.wind()  # The deadline comes first, so a timeout would only cost time.
                 result = await self._fetch(lease.peer)
             else:
-                async with asyncio.timeout(None) as limit:
+                async with asyncio.Timeout(None) as limit:
                     timers.add(limit, seconds, partial(expire, limit))
                     timers.wind()
                     try:

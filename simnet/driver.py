@@ -47,13 +47,11 @@ class Driver:
         world = self.world
         async with asyncio.TaskGroup() as group:
             heralds = [group.create_task(self._announce(host)) for host in world.hosts]
-            async with asyncio.TaskGroup() as requests:
-                if world.concurrency is None:
-                    await self._at_their_times(requests)
-                else:
-                    numbers = iter(range(len(world.arrivals)))
-                    for _ in range(world.concurrency):
-                        requests.create_task(self._one_after_another(numbers))
+            if world.concurrency is None:
+                await self._at_their_times(group)
+            else:
+                numbers = iter(range(len(world.arrivals)))
+                await asyncio.gather(*(self._in_turn(numbers) for _ in range(world.concurrency)))
             for herald in heralds:
                 herald.cancel()
 
@@ -76,28 +74,30 @@ class Driver:
             attempts=self._attempts,
         )
 
-    async def _at_their_times(self, requests: asyncio.TaskGroup) -> None:
-        # Chained timers, as a task that slept between requests would be slower.
-        loop, arrivals = asyncio.get_running_loop(), self.world.arrivals.tolist()
-        epoch, all_sent = loop.time() - self.network.now(), asyncio.Event()
+    async def _at_their_times(self, group: asyncio.TaskGroup) -> None:
+        """Each idle worker sleeps until an arrival of its own: cheaper than a task for each."""
+        arrivals, workers, idle = enumerate(self.world.arrivals.tolist()), [], 0
 
-        timer: asyncio.TimerHandle
+        async def work() -> None:
+            nonlocal idle
+            for number, time in arrivals:
+                await self.network.sleep(time - self.network.now())
+                idle -= 1
+                if not idle:  # Someone must be free to make the next request on time.
+                    hire()
+                await self._request(number)
+                idle += 1
 
-        def send(number: int) -> None:
-            nonlocal timer
-            requests.create_task(self._request(number))
-            if number + 1 < len(arrivals):
-                timer = loop.call_at(epoch + arrivals[number + 1], send, number + 1)
-            else:
-                all_sent.set()
+        def hire() -> None:
+            nonlocal idle
+            idle += 1
+            workers.append(group.create_task(work()))
 
-        timer = loop.call_at(epoch + arrivals[0], send, 0)
-        try:
-            await all_sent.wait()
-        finally:
-            timer.cancel()
+        hire()
+        while workers:
+            await workers.pop()
 
-    async def _one_after_another(self, numbers: Iterator[int]) -> None:
+    async def _in_turn(self, numbers: Iterator[int]) -> None:
         for number in numbers:
             await self._request(number)
             if self._failed[number]:
@@ -105,7 +105,8 @@ class Driver:
 
     async def _request(self, number: int) -> None:
         network, size = self.network, self._sizes[number]
-        picker, task = self.pickers[number % len(self.pickers)], asyncio.current_task()
+        picker = self.pickers[number % len(self.pickers)]
+        task = asyncio.current_task() if self._race else None
 
         async def fetch(name: str) -> None:
             self._attempts += 1
@@ -115,7 +116,7 @@ class Driver:
                 await network.fetch(name, number, size)
             except (OSError, PeerFailed):
                 # A failure costs a whole timeout, unless it was a duplicate that nobody waited for.
-                if asyncio.current_task() is task:
+                if task in (None, asyncio.current_task()):
                     self._penalty[number] += picker.timeout - (network.now() - began)
                 raise
 

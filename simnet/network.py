@@ -26,6 +26,12 @@ class Network:
     def now(self) -> float:
         return self._loop.time() - self._epoch
 
+    def sleep(self, seconds: float) -> asyncio.Future[None]:
+        """A leaner `asyncio.sleep`, which a simulation calls twice for every request."""
+        woken = self._loop.create_future()
+        self._loop.call_at(self._loop.time() + seconds, _wake, woken)
+        return woken
+
     def hosts_up(self) -> int:
         return sum(host.status(self.now()) is Status.UP for host in self.hosts.values())
 
@@ -34,7 +40,7 @@ class Network:
         host, now = self.hosts[name], self.now()
         fate, seconds = host.respond(now, request)
         if fate is Fate.ANSWER:
-            return await asyncio.sleep(seconds + host.transmit(now, size) if size else seconds)
+            return await self.sleep(seconds + host.transmit(now, size) if size else seconds)
         if fate is Fate.LOST:
             await asyncio.Event().wait()
         await asyncio.sleep(seconds)
@@ -65,3 +71,8 @@ class Network:
                 if (wait := period * host.timeline.duration + start - self.now()) > 0:
                     await asyncio.sleep(wait)
                 yield status
+
+
+def _wake(sleeper: asyncio.Future[None]) -> None:
+    if not sleeper.done():
+        sleeper.set_result(None)
