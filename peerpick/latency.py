@@ -25,7 +25,7 @@ _DRIFT_STEP = 0.3
 _LEAST_DRIFT, _MOST_DRIFT = 1e-7, 0.05
 # Most hosts serve a few requests side by side, and queue the rest. Counting the load in fours keeps
 # the flat start of that curve from teaching that load never matters.
-_FEW = 4.0
+FEW = 4.0
 _CROWDING_VARIANCE, _CROWDING_DRIFT = 0.2, 1e-3
 # An attempt that was cut short needed longer: at a guess e^0.5 times as long, at most e^1.5.
 _BEYOND_THE_BOUND, _FURTHEST_PUSH = 0.5, 1.5
@@ -120,7 +120,7 @@ class LatencyModel:
         return exp(self.answered_level + deviations * sqrt(variance)) * self._stretch(load, size)
 
     def _stretch(self, load: int, size: float | None) -> float:
-        stretch: float = (1 + load / _FEW) ** self.crowding if load and self.crowding > 0 else 1.0
+        stretch: float = (1 + load / FEW) ** self.crowding if load and self.crowding > 0 else 1.0
         return stretch * self.sizes.stretch(size) if self.sizes else stretch
 
     # Learning
@@ -205,14 +205,14 @@ class LatencyModel:
         self.hearsay = False
         self.level += gain * (sample - self.level)
         self.variance, self.noise, self.tail = gain * pool.noise, pool.noise, pool.tail
-        self.usual_crowd = log1p(load / _FEW)
+        self.usual_crowd = log1p(load / FEW)
 
     def _update(self, residual: float, load: int, size: float | None, pick: int) -> None:
         pool, age = self.pool, pick - self.seen_at
         drifted = pool.drift * age
         variance = self.variance + drifted
         total = variance + self.noise
-        if crowd := (log1p(load / _FEW) if load else 0.0) - self.usual_crowd:
+        if crowd := (log1p(load / FEW) if load else 0.0) - self.usual_crowd:
             total += crowd * crowd * self.crowding_variance
             if self.crowding < 0:
                 # Predictions ignore a crowding below 0. If learning did, noise would raise it.

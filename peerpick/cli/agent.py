@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from peerpick.cli.common import on_signals, one_line
+from peerpick.cli.common import allow_more_open_files, on_signals, one_line
 from peerpick.extras import MissingExtra
 
 if TYPE_CHECKING:
@@ -25,7 +25,6 @@ def agent(config: str, check: bool) -> None:
     import logging
 
     from peerpick.agent import Agent, ConfigError
-    from peerpick.cli.dns import allow_more_open_files
 
     with one_line(ConfigError, MissingExtra, exit_code=2):
         service = Agent(config)

@@ -1,10 +1,13 @@
 """What the commands share."""
 
 import signal
+import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import click
+
+_OPEN_FILES = 10_000
 
 
 @contextmanager
@@ -35,3 +38,15 @@ async def until_stopped() -> None:
     stopped = asyncio.Event()
     on_signals(stopped.set, "SIGINT", "SIGTERM")
     await stopped.wait()
+
+
+def allow_more_open_files() -> None:
+    """Each attempt in flight takes a socket, and the usual soft limit is 256 or 1,024."""
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _OPEN_FILES)
+        if 0 <= soft < wanted:
+            with suppress(OSError, ValueError):
+                resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))

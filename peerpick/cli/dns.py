@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import gc
-import sys
 from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from peerpick.cli.common import on_signals, one_line
+from peerpick.cli.common import allow_more_open_files, on_signals, one_line
 from peerpick.text import parse_address
 
 if TYPE_CHECKING:
@@ -25,8 +24,6 @@ An UPSTREAM is one of:
   tls://192.0.2.1#dns.example   tls://dns.example
   https://dns.example/dns-query   https://192.0.2.1/dns-query#dns.example
 With none named, they come from resolv.conf."""
-
-_OPEN_FILES = 10_000
 
 
 def _routes(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> dict[str, list[str]]:
@@ -145,15 +142,3 @@ async def _serve(forwarder: Forwarder, metrics_at: tuple[str, int] | None) -> No
         on_signals(stopped.set, "SIGINT", "SIGTERM")  # before anyone is told that it is up
         click.echo("\n".join(lines), err=True)
         await stopped.wait()
-
-
-def allow_more_open_files() -> None:
-    """Each attempt in flight takes a socket, and the usual soft limit is 256 or 1,024."""
-    if sys.platform != "win32":
-        import resource
-
-        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _OPEN_FILES)
-        if 0 <= soft < wanted:
-            with suppress(OSError, ValueError):
-                resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))

@@ -11,7 +11,7 @@ from math import inf
 from random import Random
 
 from peerpick.estimates import PeerRecord, PoolEstimates
-from peerpick.latency import LatencyModel
+from peerpick.latency import FEW, LatencyModel
 from peerpick.outcome import Outcome
 from peerpick.policies.base import Awake, Choice, Policy
 from peerpick.policies.optimism import Outlook
@@ -89,7 +89,7 @@ class Quickest(Policy):
             silence = _SILENCE_PRICE * max(0.0, quiet - usual)
         if latency.crowding > 0:
             # Joining a queue also delays the attempts that come after.
-            cost *= 1 + latency.crowding * load / (load + 4)
+            cost *= 1 + latency.crowding * load / (load + FEW)
         return cost + silence
 
     # Racing
